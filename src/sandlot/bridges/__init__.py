@@ -1,0 +1,1 @@
+"""Other libraries' environments, translated to the `Environment` contract."""

@@ -1,0 +1,1 @@
+"""Specs, the environment and policy contracts, and errors."""

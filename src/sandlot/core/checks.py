@@ -1,0 +1,55 @@
+"""Checks on what any environment reports, made before a policy or a statistic sees it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sandlot.core.environment import Reports, Step
+from sandlot.core.errors import NonFiniteError, WorldError
+from sandlot.core.specs import BehaviorSpec
+
+
+def check_steps(steps: Mapping[str, Step], specs: Mapping[str, BehaviorSpec], number: int) -> None:
+    """Refuse NaN, infinity and masks that leave no choice. `number` is the step to name in the message."""
+    for behavior, (endings, decisions) in steps.items():
+        for reports in (endings, decisions):
+            if len(reports):
+                _check_finite(behavior, reports, number)
+        if decisions.mask is not None and len(decisions):
+            _check_mask(behavior, decisions, decisions.mask, specs[behavior].branches, number)
+
+
+def _check_finite(behavior: str, reports: Reports, number: int) -> None:
+    for name, values in reports.obs.items():
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            rows = values.reshape(len(values), -1)
+            row, index = np.argwhere(~np.isfinite(rows))[0]
+            raise NonFiniteError(
+                f"Observation {name!r} holds {rows[row, index]} at index {index}, "
+                f"{_source(behavior, reports, row, number)}. Observations must be finite in float32."
+            )
+    if not np.isfinite(reports.reward).all():
+        row = np.flatnonzero(~np.isfinite(reports.reward))[0]
+        raise NonFiniteError(
+            f"The reward is {reports.reward[row]} {_source(behavior, reports, row, number)}. "
+            "Rewards must be finite."
+        )
+
+
+def _check_mask(
+    behavior: str, reports: Reports, mask: np.ndarray, branches: tuple[int, ...], number: int
+) -> None:
+    start = 0
+    for branch, count in enumerate(branches):
+        # A product is several times faster than `any` along a short axis.
+        left = mask[:, start : start + count] @ np.ones(count, bool)
+        if not left.all():
+            raise WorldError(
+                f"Every action of branch {branch} is masked {_source(behavior, reports, left.argmin(), number)}. "
+                "Leave at least one allowed, or end the episode."
+            )
+        start += count
+
+
+def _source(behavior: str, reports: Reports, row: int | np.integer, number: int) -> str:
+    return f"for agent {reports.slot[row]} of {behavior} (copy {reports.copy[row]}) at step {number}"

@@ -1,0 +1,40 @@
+"""Errors that a user can fix. Each message says what arrived, what was expected and what to try."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SandlotError(Exception):
+    """A mistake outside Sandlot. The command line shows its message, without our traceback."""
+
+
+class SettingsError(SandlotError, ValueError):
+    """A wrong setting, argument or target."""
+
+
+class SpaceError(SandlotError, ValueError):
+    """An unsupported space, or a value that does not fit its space."""
+
+
+class NonFiniteError(SandlotError, ValueError):
+    """NaN or infinity in an observation, reward, action or gradient."""
+
+
+class WorldError(SandlotError):
+    """A world or environment that breaks the rules of the lifecycle."""
+
+
+class CompileError(SandlotError):
+    """A world that cannot be compiled."""
+
+
+class CheckpointError(SandlotError):
+    """A run folder or checkpoint that cannot be read, written or used."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """Return a sentence with the valid name nearest to `name`, or with all of them if none is near."""
+    names = sorted(valid)
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Valid names: {', '.join(names)}." if names else "There are none."

@@ -1,0 +1,57 @@
+"""Adds up one behaviour's raw rewards into the returns of its episodes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sandlot.core.environment import Step
+
+
+class Episodes(NamedTuple):
+    """Finished episodes, one row each."""
+
+    returns: np.ndarray
+    lengths: np.ndarray  # decisions
+    copy: np.ndarray
+
+
+_NONE = Episodes(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+def covering(by_slot: np.ndarray, slots: np.ndarray, fill: float = 0) -> np.ndarray:
+    """Return `by_slot`, or a longer copy padded with `fill` if one of `slots` lies past its end."""
+    needed = int(slots.max(initial=-1)) + 1
+    if needed <= len(by_slot):
+        return by_slot
+    longer = np.full((max(needed, 2 * len(by_slot)), *by_slot.shape[1:]), fill, by_slot.dtype)
+    longer[: len(by_slot)] = by_slot
+    return longer
+
+
+class Returns:
+    """The running return and length of each slot's open episode."""
+
+    def __init__(self) -> None:
+        self.returns = np.zeros(0)
+        self.lengths = np.zeros(0, np.int64)
+
+    def add(self, step: Step) -> Episodes:
+        """Take in a step, and return the episodes that it finished, less the abandoned ones."""
+        endings, decisions = step
+        finished = _NONE
+        if len(endings):
+            slot, counted = self._cover(endings.slot), endings.counted
+            returns = self.returns[slot] + endings.reward
+            finished = Episodes(returns[counted], self.lengths[slot][counted], endings.copy[counted])
+            self.returns[slot] = self.lengths[slot] = 0
+        if len(decisions):
+            slot = self._cover(decisions.slot)
+            self.returns[slot] += decisions.reward
+            self.lengths[slot] += 1
+        return finished
+
+    def _cover(self, slots: np.ndarray) -> np.ndarray:
+        self.returns = covering(self.returns, slots)
+        if len(self.lengths) < len(self.returns):
+            self.lengths = covering(self.lengths, slots)
+        return slots

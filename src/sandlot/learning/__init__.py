@@ -1,0 +1,1 @@
+"""Models, algorithms, optimizers and the learner, in JAX."""

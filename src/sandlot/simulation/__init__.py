@@ -1,0 +1,1 @@
+"""Agents, arenas, the tick, and the compiler that makes them fast."""

@@ -1,0 +1,1 @@
+"""Compiles a world, hooks and tick together, with Numba."""

@@ -1,0 +1,1 @@
+"""The training loop, experience, evaluation and the run folder."""
