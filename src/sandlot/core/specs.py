@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -62,6 +62,13 @@ class BehaviorSpec:
         """Copy observations from the space's form into a policy's arrays, each [N, *shape]."""
         return {name: _encode(name, leaf, _follow(obs, route), batch) for name, route, leaf in self._observed}
 
+    def encode_each(self, observations: Sequence[Any]) -> dict[str, np.ndarray]:
+        """Like `encode`, for a list of single observations."""
+        return {
+            name: _encode(name, leaf, _follow_each(name, leaf, observations, route), batch=True)
+            for name, route, leaf in self._observed
+        }
+
     def decode(self, continuous: np.ndarray, discrete: np.ndarray, batch: bool = True) -> Any:
         """Turn a policy's [N, continuous_size] and [N, branches] into new arrays in the space's form."""
         if self.continuous_size:
@@ -110,6 +117,17 @@ def _follow(obs: Any, route: Route) -> Any:
             got = f"keys {list(obs)}" if isinstance(obs, Mapping) else f"a {type(obs).__name__}"
             raise SpaceError(f"The observation has no part {leaf_name(route)!r}: got {got}.") from None
     return obs
+
+
+def _follow_each(name: str, leaf: Leaf, observations: Sequence[Any], route: Route) -> Any:
+    values = [_follow(obs, route) for obs in observations] if route else observations
+    try:
+        return np.asarray(values)
+    except ValueError:
+        # Their shapes differ. One at a time, the error names the shape that is wrong.
+        for value in values:
+            _encode(name, leaf, value, batch=False)
+        raise
 
 
 def _encode(name: str, leaf: Leaf, value: Any, batch: bool) -> np.ndarray:

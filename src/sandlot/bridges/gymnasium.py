@@ -1,0 +1,135 @@
+"""Gymnasium environments as a source of experience: an id, a factory, or one that is ready made."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from typing import Any
+from weakref import WeakValueDictionary
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from sandlot.bridges.gym_copies import GymCopies
+from sandlot.bridges.gym_spaces import ImageLayout, to_spec
+from sandlot.bridges.gym_steps import StepBuilder
+from sandlot.bridges.gym_vector import GymVector
+from sandlot.core.environment import Environment
+from sandlot.core.errors import SettingsError, SpaceError, suggest
+
+AnyEnv = gymnasium.Env | VectorEnv
+
+
+class GymSource:
+    """Opens copies of a Gymnasium environment. `parameters` go to its constructor.
+
+    A vector environment brings its own number of copies. One that is ready made, vector or not,
+    stays the caller's: every `open` drives that same object, and nothing closes it.
+    """
+
+    compiled = False
+    agents_per_copy = 1
+
+    def __init__(
+        self,
+        target: str | Callable[..., AnyEnv] | AnyEnv,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        image_layout: ImageLayout | None = None,
+        info_masks: bool = True,
+    ) -> None:
+        self.ready_made = isinstance(target, AnyEnv)
+        self._target = target
+        self._parameters = dict(parameters or {})
+        self._image_layout = image_layout
+        self._info_masks = info_masks
+        self._made: WeakValueDictionary[int, AnyEnv] = WeakValueDictionary()
+        if self.ready_made and self._parameters:
+            raise SettingsError("world.* goes to a constructor, but this environment is already made.")
+        if callable(target) and not self.ready_made:
+            _check_arguments(target, self._parameters)
+
+    def open(self, copies: int, seed: int | np.random.SeedSequence) -> Environment:
+        # Copy i gets this plus i. It is hashed so that runs share no stream, and small enough for any seeder.
+        first_seed = int(np.random.default_rng(seed).integers(2**30))
+        owned = not self.ready_made
+        with ExitStack() as unless_opened:
+
+            def make() -> Any:
+                return unless_opened.enter_context(closing(self._make())) if owned else self._target
+
+            first = make()
+            opened: Environment
+            if isinstance(first, VectorEnv):
+                spaces = first.single_observation_space, first.single_action_space
+                opened = GymVector(first, self._builder(spaces, first.num_envs), first_seed, owned)
+            else:
+                builder = self._builder(_spaces(first), copies if owned else 1)
+                envs = [first, *(make() for _ in builder.everyone[1:])]
+                for env in envs[1:]:
+                    if _spaces(env) != _spaces(first):
+                        raise SpaceError(
+                            f"Copies differ in their spaces: {_spaces(first)} and {_spaces(env)}."
+                        )
+                opened = GymCopies(envs, builder, first_seed, owned)
+            unless_opened.pop_all()
+        return opened
+
+    def _builder(self, spaces: tuple[Any, Any], copies: int) -> StepBuilder:
+        return StepBuilder(to_spec(*spaces, self._image_layout), copies, self._info_masks)
+
+    def _make(self) -> AnyEnv:
+        target: Any = self._target
+        env = _make_id(target, self._parameters) if isinstance(target, str) else target(**self._parameters)
+        if not isinstance(env, AnyEnv):
+            raise SettingsError(
+                f"{_name(target)} returned a {type(env).__name__}. A target is an Agent or Arena class, "
+                "or a function or class that returns a Gymnasium environment."
+            )
+        if id(env.unwrapped) in self._made:
+            raise SettingsError(
+                f"{_name(target)} returned the same environment twice. Make a new one on every call."
+            )
+        self._made[id(env.unwrapped)] = env.unwrapped
+        return env
+
+
+def _make_id(env_id: str, parameters: dict[str, Any]) -> gymnasium.Env:
+    try:
+        # The checker only repeats what every step is checked for here.
+        return gymnasium.make(env_id, **{"disable_env_checker": True, **parameters})
+    except gymnasium.error.DependencyNotInstalled as error:
+        fix = 'Box2D is missing. In the Sandlot folder, run: pip install ".[box2d]"'
+        raise SettingsError(f"gym:{env_id}: {fix if 'Box2D' in str(error) else error}") from None
+    except gymnasium.error.Error as error:
+        raise SettingsError(f"gym:{env_id}: {error}") from None
+    except ModuleNotFoundError as error:
+        if not env_id.startswith(f"{getattr(error.__cause__, 'name', None)}:"):
+            raise
+        raise SettingsError(f"gym:{env_id}: {error}") from None
+    except TypeError as error:
+        refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if not refused or refused[1] not in parameters:
+            raise
+        raise SettingsError(
+            f"world.{refused[1]}: the constructor of {env_id} has no such argument."
+        ) from None
+
+
+def _check_arguments(factory: Callable[..., Any], parameters: dict[str, Any]) -> None:
+    signature = inspect.signature(factory)
+    try:
+        signature.bind(**parameters)
+    except TypeError as error:
+        unknown = [name for name in parameters if name not in signature.parameters]
+        hint = suggest(unknown[0], signature.parameters) if unknown else "Pass arguments as world.NAME."
+        raise SettingsError(f"Cannot call {_name(factory)}: {error}. {hint}") from None
+
+
+def _spaces(env: gymnasium.Env) -> tuple[Any, Any]:
+    return getattr(env, "observation_space", None), getattr(env, "action_space", None)
+
+
+def _name(factory: Any) -> str:
+    return getattr(factory, "__name__", repr(factory))
