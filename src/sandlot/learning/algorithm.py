@@ -1,0 +1,52 @@
+"""What every algorithm provides."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from sandlot.core.settings import Settings
+from sandlot.core.specs import BehaviorSpec
+from sandlot.learning.batch import Batch, padded_size
+from sandlot.learning.model import Model
+from sandlot.learning.networks import Observations
+from sandlot.learning.optimizers import Adam, Optimizer
+
+
+class Algorithm(Settings):
+    """Settings, and pure functions over a model. A `Learner` compiles the functions and keeps the state.
+
+    Actions are a pair: continuous [B, continuous_size], and discrete [B, branches] counted from 0.
+    A mask is [B, sum(branches)] with true = allowed, or None to allow everything.
+    """
+
+    uses_group_rewards: ClassVar[bool] = False
+
+    name: str
+    """Its key in `ALGORITHMS`."""
+    optimizer: Adam = Adam()
+
+    @abstractmethod
+    def build_model(self, spec: BehaviorSpec, rng: np.random.Generator) -> Model:
+        """Return a model with fresh weights."""
+
+    @abstractmethod
+    def predict(self, model: Any, obs: Observations, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+        """Return the best actions."""
+
+    @abstractmethod
+    def sample(
+        self, model: Any, obs: Observations, mask: jax.Array | None, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Return exploring actions, and their log-probabilities [B]."""
+
+    @abstractmethod
+    def learn(
+        self, model: Any, optimizer: Optimizer, batch: Batch, valid: jax.Array, lr: jax.Array, key: jax.Array
+    ) -> tuple[Model, Optimizer, dict[str, jax.Array]]:
+        """Make one update, and return its losses too. `valid` [B] is false for the padding at the end."""
+
+    def padded_rows(self, rows: int) -> int:
+        """Return the size to which a batch of `rows` decisions is padded for `learn`."""
+        return padded_size(rows)

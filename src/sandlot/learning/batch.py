@@ -1,0 +1,92 @@
+"""Experience in the form that an update takes, and the padding that keeps its shapes few."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sandlot.core.errors import SpaceError
+from sandlot.core.spaces import Choices, Leaf
+from sandlot.core.specs import BehaviorSpec
+
+
+class Batch(NamedTuple):
+    """B decisions, each with what came of it. One agent's decisions are in order, and linked by `next`.
+
+    `obs` has a row for each decision, and then up to B more that only bootstrap: the final observations
+    of truncated episodes, and those of agents that are still playing.
+    """
+
+    obs: dict[str, Any]  # [B or more, *shape] each, as `BehaviorSpec.encode` gives them
+    mask: Any  # [B, sum(branches)] bool, true = allowed
+    continuous: Any  # [B, continuous_size], as sampled: neither clipped nor scaled
+    discrete: Any  # [B, branches]
+    log_prob: Any  # [B], under the policy that acted
+    reward: Any  # [B], earned between this decision and what follows it
+    elapsed: Any  # [B], ticks, likewise
+    terminated: Any  # [B] bool
+    next: Any  # [B], the later row of `obs` that follows; ignored where terminated
+
+    def padded(self, spec: BehaviorSpec, size: int) -> Self:
+        """Check the batch, and return it with `size` decisions and twice as many observations."""
+        rows = len(self.reward)
+        if self.obs.keys() != spec.observations.keys():
+            raise SpaceError(
+                f"The batch observes {list(self.obs)}; the policy needs {list(spec.observations)}."
+            )
+        seen = min(max(rows, *map(len, self.obs.values())), 2 * rows)
+        obs = {
+            name: _fit(f"obs[{name!r}]", self.obs[name], (seen, *leaf.shape), stored_type(leaf), 2 * size)
+            for name, leaf in spec.observations.items()
+        }
+        columns = {
+            name: _fit(name, getattr(self, name), (rows, *shape), dtype, size)
+            for name, (shape, dtype) in column_types(spec).items()
+        }
+        terminated = _fit("terminated", self.terminated, (rows,), bool, size)
+        following = np.where(terminated, 0, _fit("next", self.next, (rows,), np.int32, size))
+        wrong = ~terminated & ((following <= np.arange(size)) | (following >= seen))
+        if wrong.any():
+            row = wrong.argmax()
+            raise SpaceError(f"The batch's next[{row}] is {following[row]}; it must be a later row of obs.")
+        return type(self)(obs=obs, terminated=terminated, next=following, **columns)
+
+
+def column_types(spec: BehaviorSpec) -> dict[str, tuple[tuple[int, ...], type]]:
+    """Return the shape of a row and the type of each column, observations and links aside."""
+    return {
+        "mask": ((sum(spec.branches),), bool),
+        "continuous": ((spec.continuous_size,), np.float32),
+        "discrete": ((len(spec.branches),), np.int32),
+        "log_prob": ((), np.float32),
+        "reward": ((), np.float32),
+        "elapsed": ((), np.float32),
+    }
+
+
+def stored_type(leaf: Leaf) -> type:
+    """Return the type in which an observation reaches a policy."""
+    return np.int32 if isinstance(leaf, Choices) else np.uint8 if leaf.image else np.float32
+
+
+def padded_size(rows: int) -> int:
+    """Round up to one of a few sizes, as each is compiled apart: 1, 8, 16, ... 256, 384, 512, 768, ..."""
+    if rows <= 8:
+        return 1 if rows == 1 else 8
+    power = 1 << (rows - 1).bit_length()
+    return power * 3 // 4 if power > 256 and rows <= power * 3 // 4 else power
+
+
+def pad(array: np.ndarray, size: int) -> np.ndarray:
+    """Extend an array to `size` rows with zeros; booleans with true, which means allowed or terminated."""
+    if len(array) == size:
+        return array
+    longer = (np.ones if array.dtype == bool else np.zeros)((size, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def _fit(name: str, values: Any, shape: tuple[int, ...], dtype: type, size: int) -> np.ndarray:
+    array: np.ndarray = np.asarray(values, dtype)
+    if array.shape != shape:
+        raise SpaceError(f"The batch's {name} has shape {array.shape}; expected {shape}.")
+    return pad(array, size)

@@ -1,0 +1,233 @@
+"""The object that holds a policy's state, and speaks NumPy."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import TypeAdapter
+
+from sandlot.core.environment import Actions, Actor, Step
+from sandlot.core.errors import CheckpointError, NonFiniteError, SettingsError, SpaceError
+from sandlot.core.specs import BehaviorSpec
+from sandlot.learning.algorithm import Algorithm
+from sandlot.learning.batch import Batch, pad, padded_size
+from sandlot.learning.checkpoint import DESCRIPTION, read_checkpoint, write_checkpoint
+from sandlot.learning.devices import choose_device
+from sandlot.learning.model import mismatch, named_arrays, with_arrays
+from sandlot.learning.networks import Observations
+from sandlot.learning.programs import Program
+from sandlot.learning.queries import read_query
+from sandlot.learning.registry import algorithm_from
+
+# Streams of one seed, apart from each other and from the low-numbered ones that environments spawn.
+_LEARNER_STREAM, _ACTOR_STREAM = 2**31, 2**31 + 1
+
+
+class Learner:
+    """An algorithm with its weights, optimizer and random stream.
+
+    `device` is "cpu", "gpu" or a JAX device. By default a large model goes to the GPU if there is one.
+    """
+
+    def __init__(self, algorithm: Algorithm, spec: BehaviorSpec, seed: int = 0, device: Any = None) -> None:
+        if not isinstance(algorithm, Algorithm):
+            raise SettingsError(f"A Learner needs an Algorithm, such as PPO(), but got {algorithm!r}.")
+        if not isinstance(spec, BehaviorSpec):
+            raise SettingsError(f"A Learner needs a BehaviorSpec, but got {spec!r}.")
+        self.algorithm = algorithm
+        self.spec = spec
+        self._rng = _stream(seed, _LEARNER_STREAM)
+        self._template = algorithm.build_model(spec, self._rng)
+        weights = named_arrays(self._template)
+        self.device = choose_device(device, sum(array.size for array in weights.values()))
+        self._weights = jax.device_put(weights, self.device)
+        self.build_program()
+        self._optimizer = self.programs["start"](None, self._weights)
+
+    def build_program(self) -> None:
+        """Fill `self.programs`. Each compiles on first use. A subclass may add its own."""
+        algorithm, template = self.algorithm, self._template
+
+        def start(weights: Any) -> Any:
+            return named_arrays(algorithm.optimizer.build(with_arrays(template, weights)))
+
+        # Actions come back as one array, since fetching each costs a fifth of a small call.
+        def predict(weights: Any, obs: Any, mask: Any) -> Any:
+            return jnp.column_stack(algorithm.predict(with_arrays(template, weights), obs, mask))
+
+        def sample(weights: Any, obs: Any, mask: Any, key: Any) -> Any:
+            return jnp.column_stack(algorithm.sample(with_arrays(template, weights), obs, mask, _as_key(key)))
+
+        def learn(weights: Any, state: Any, batch: Batch, valid: Any, lr: Any, key: Any) -> Any:
+            model = with_arrays(template, weights)
+            optimizer = with_arrays(algorithm.optimizer.build(model), state)
+            model, optimizer, losses = algorithm.learn(model, optimizer, batch, valid, lr, _as_key(key))
+            results = [named_arrays(model), named_arrays(optimizer), losses]
+            numbers = jnp.concatenate([array.ravel() for array in jax.tree.leaves(results)])
+            return [*results, jnp.isfinite(numbers).all()]
+
+        ours = all(type(part).__module__.startswith("sandlot.") for part in (algorithm, algorithm.optimizer))
+        self.programs = {
+            job.__name__: Program(
+                job, self.device, f"{job.__name__} {algorithm!r} {self.spec!r}" if ours else None
+            )
+            for job in (start, predict, sample, learn)
+        }
+
+    @property
+    def model(self) -> Any:
+        """The algorithm's `Model`, with a copy of the current weights."""
+        return with_arrays(self._template, self.get_weights())
+
+    def predict(self, obs: Any, mask: Any = None) -> Any:
+        """Return the best action for one observation, or for each of a batch. In `mask`, true = allowed."""
+        return self._answer(obs, mask, None)
+
+    def sample(self, obs: Any, mask: Any = None) -> Any:
+        """Like `predict`, but explore."""
+        return self._answer(obs, mask, self._rng)
+
+    def act(self, step: Step) -> Actions:
+        """Answer a step's decisions with the best actions."""
+        return self._run(step.decisions.obs, step.decisions.mask, None)[0]
+
+    def actor(self, sample: bool = False, seed: int = 0) -> Actor:
+        """Return an actor on the current weights, whatever they become, that changes nothing here."""
+        return _Player(self, _stream(seed, _ACTOR_STREAM) if sample else None)
+
+    def explore(self, obs: Observations, mask: np.ndarray | None = None) -> tuple[Actions, np.ndarray]:
+        """Sample for a batch of encoded observations. Return what a `Batch` stores: actions and log-probs."""
+        actions, rest = self._run(obs, mask, self._rng)
+        return actions, rest[:, 0]
+
+    def learn(self, batch: Batch, lr: float | None = None) -> dict[str, float]:
+        """Make one update, at `lr` or else the optimizer's rate, and return its losses."""
+        rows = len(batch.reward)
+        if rows == 0:
+            raise SpaceError("The batch is empty; an update needs at least one decision.")
+        lr = self.algorithm.optimizer.lr if lr is None else lr
+        size = self.algorithm.padded_rows(rows)
+        inputs = (batch.padded(self.spec, size), np.arange(size) < rows, np.float32(lr), _draw_key(self._rng))
+        weights, optimizer, losses, finite = self.programs["learn"](
+            size, self._weights, self._optimizer, *inputs
+        )
+        if not finite:
+            raise NonFiniteError(
+                "An update gave NaN or infinite gradients or statistics, so it was dropped and the policy is "
+                f"as it was. Look for huge rewards or observations, or lower the learning rate ({lr:g})."
+            )
+        self._weights, self._optimizer = weights, optimizer
+        return {**{name: float(np.asarray(value)) for name, value in losses.items()}, "lr": float(lr)}
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """Return copies of the weights by name, the normaliser's included."""
+        return {name: np.array(array) for name, array in self._weights.items()}
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Replace all the weights, or none if any name, shape or value is wrong."""
+        self._weights = self._adopt(weights, self._weights)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a checkpoint into `folder`."""
+        description = {
+            "algorithm": self.algorithm.model_dump(mode="json"),
+            "spec": dataclasses.asdict(self.spec),
+            "rng": self._rng.bit_generator.state,
+        }
+        write_checkpoint(
+            Path(folder), description, {name: np.asarray(x) for name, x in self._state().items()}
+        )
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], device: Any = None) -> Self:
+        """Read a checkpoint. It needs neither the world nor the device that it was trained on."""
+        description, arrays = read_checkpoint(Path(folder))
+        try:
+            algorithm = algorithm_from(description["algorithm"])
+            spec = TypeAdapter(BehaviorSpec).validate_python(description["spec"])
+            rng = np.random.default_rng(0)
+            rng.bit_generator.state = description["rng"]
+        except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
+            problem = (
+                f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split()[:40])
+            )
+            raise CheckpointError(f"{Path(folder, DESCRIPTION)} cannot be used: {problem}") from None
+        learner = cls(algorithm, spec, device=device)
+        try:
+            state = learner._adopt(arrays, learner._state())
+        except (SpaceError, NonFiniteError) as error:
+            raise CheckpointError(f"The checkpoint in {folder} cannot be used. {error}") from None
+        learner._weights = {name: state[f"model/{name}"] for name in learner._weights}
+        learner._optimizer = {name: state[f"optimizer/{name}"] for name in learner._optimizer}
+        learner._rng = rng
+        return learner
+
+    def _state(self) -> dict[str, jax.Array]:
+        parts = {"model": self._weights, "optimizer": self._optimizer}
+        return {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+
+    def _adopt(self, given: Mapping[str, Any], current: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+        """Check arrays against the current ones, and copy them to the device."""
+        arrays = {name: np.asarray(array) for name, array in given.items()}
+        if problem := mismatch(arrays, current):
+            raise SpaceError(f"The weights do not fit: {problem}.")
+        arrays = {name: array.astype(current[name].dtype) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise NonFiniteError(f"The weights {name!r} hold NaN or infinity.")
+        return jax.device_put(arrays, self.device)
+
+    def _answer(self, obs: Any, mask: Any, rng: np.random.Generator | None) -> Any:
+        arrays, mask, batch = read_query(self.spec, obs, mask)
+        return self.spec.decode(*self._run(arrays, mask, rng)[0], batch)
+
+    def _run(
+        self, obs: Observations, mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> tuple[Actions, np.ndarray]:
+        """Return the best actions, or samples if there is an `rng`, and the program's other columns."""
+        rows = len(next(iter(obs.values())))
+        middle = self.spec.continuous_size
+        end = middle + len(self.spec.branches)
+        if rows == 0:
+            out = np.zeros((0, end + 1), np.float32)
+        else:
+            size = padded_size(rows)
+            if size != rows:
+                obs = {name: pad(values, size) for name, values in obs.items()}
+                mask = None if mask is None else pad(mask, size)
+            job, key = ("predict", ()) if rng is None else ("sample", (_draw_key(rng),))
+            out = np.asarray(self.programs[job]((size, mask is None), self._weights, obs, mask, *key))[:rows]
+        if not np.isfinite(out).all():
+            raise NonFiniteError(
+                f"The action is NaN or infinite in row {np.argwhere(~np.isfinite(out))[0, 0]} of its "
+                "batch. Look for huge observations, or lower the learning rate."
+            )
+        return Actions(out[:, :middle].copy(), out[:, middle:end].astype(np.int32)), out[:, end:]
+
+
+class _Player(NamedTuple):
+    learner: Learner
+    rng: np.random.Generator | None
+
+    def act(self, step: Step) -> Actions:
+        return self.learner._run(step.decisions.obs, step.decisions.mask, self.rng)[0]
+
+
+def _stream(seed: int, stream: int) -> np.random.Generator:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise SettingsError(f"seed must be a whole number from 0, but got {seed!r}.")
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
+
+
+def _draw_key(rng: np.random.Generator) -> np.ndarray:
+    """Draw a key's bits on the host: splitting a JAX key would be a call of its own."""
+    return rng.bit_generator.random_raw(1).view(np.uint32)
+
+
+def _as_key(bits: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")

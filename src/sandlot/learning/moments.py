@@ -1,0 +1,51 @@
+"""Running statistics that live inside a model, so they travel with its weights."""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+
+class Moments(eqx.Module):
+    """The mean and variance of everything seen so far. Optimizers leave them alone."""
+
+    mean: jax.Array
+    variance: jax.Array
+    count: jax.Array
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...] = (), variance: float = 1.0) -> Self:
+        """Return statistics that the first batch replaces entirely."""
+        return cls(
+            np.zeros(shape, np.float32), np.full(shape, variance, np.float32), np.zeros((), np.float32)
+        )  # type: ignore[arg-type]
+
+    @property
+    def deviation(self) -> jax.Array:
+        """The standard deviation, kept above zero and above the rounding error of the mean."""
+        return jnp.sqrt(self.variance) + 1e-6 * jnp.abs(self.mean) + 1e-12
+
+    def normalize(self, values: ArrayLike) -> jax.Array:
+        return (values - self.mean) * (1 / self.deviation)
+
+    def denormalize(self, values: ArrayLike) -> jax.Array:
+        return values * self.deviation + self.mean
+
+    def including(self, values: jax.Array, valid: jax.Array) -> Self:
+        """Return the statistics after the rows of `values` [B, *shape] that `valid` [B] marks."""
+        rows = valid.sum(dtype=jnp.float32)
+        share = valid / rows
+        # Measuring from the first row gives a constant input a variance of exactly 0.
+        mean = values[0] + jnp.tensordot(share, values - values[0], 1)
+        variance = jnp.tensordot(share, jnp.square(values - mean), 1)
+
+        new = rows / (self.count + rows)
+        shift = mean - self.mean
+        return type(self)(
+            self.mean + new * shift,
+            (1 - new) * self.variance + new * variance + new * (1 - new) * shift * shift,
+            self.count + rows,
+        )

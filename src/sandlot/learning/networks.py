@@ -1,0 +1,104 @@
+"""Layers that work on whole batches. Their first weights come from NumPy, which compiles nothing."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sandlot.core.spaces import Choices, Leaf
+from sandlot.learning.moments import Moments
+
+Activation = Literal["tanh", "relu", "elu", "silu"]
+Observations = Mapping[str, Any]  # [B, *shape] by name, as `BehaviorSpec.encode` gives them
+
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "elu": jax.nn.elu,
+    "silu": jax.nn.silu,
+}
+_CLIP = 10.0  # deviations: an input that has hardly varied so far cannot swamp the others
+
+
+class Dense(eqx.Module):
+    """A linear layer that starts orthogonal, times `gain`."""
+
+    weight: jax.Array | np.ndarray  # [inputs, outputs]
+    bias: jax.Array | np.ndarray
+
+    def __init__(self, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> None:
+        basis, triangle = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+        basis *= gain * np.sign(np.diag(triangle))
+        self.weight = np.ascontiguousarray(basis if inputs >= outputs else basis.T, np.float32)
+        self.bias = np.zeros(outputs, np.float32)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x @ self.weight + self.bias
+
+
+class MLP(eqx.Module):
+    """Dense layers of the given `sizes`, inputs first. The last is linear and starts at `last_gain`."""
+
+    layers: tuple[Dense, ...]
+    activation: Activation = eqx.field(static=True)
+
+    def __init__(
+        self, sizes: Sequence[int], activation: Activation, last_gain: float, rng: np.random.Generator
+    ) -> None:
+        gains = [math.sqrt(2)] * (len(sizes) - 2) + [last_gain]
+        self.layers = tuple(
+            Dense(*pair, gain, rng) for pair, gain in zip(pairwise(sizes), gains, strict=True)
+        )
+        self.activation = activation
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for layer in self.layers[:-1]:
+            x = _ACTIVATIONS[self.activation](layer(x))
+        return self.layers[-1](x)
+
+
+class Inputs(eqx.Module):
+    """Joins named observations into one vector: numbers normalised, images in [0, 1], choices one-hot."""
+
+    moments: dict[str, Moments]
+    spaces: tuple[tuple[str, Leaf], ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, spaces: Mapping[str, Leaf], normalize: bool) -> Self:
+        moments = {
+            name: Moments.start(space.shape)
+            for name, space in spaces.items()
+            if normalize and not isinstance(space, Choices) and not space.image
+        }
+        return cls(moments, tuple(sorted(spaces.items())))
+
+    @property
+    def size(self) -> int:
+        return sum(
+            sum(space.counts) if isinstance(space, Choices) else space.size for _, space in self.spaces
+        )
+
+    def __call__(self, obs: Observations) -> jax.Array:
+        parts = []
+        for name, space in self.spaces:
+            values = obs[name]
+            if name in self.moments:
+                values = jnp.clip(self.moments[name].normalize(values), -_CLIP, _CLIP)
+            values = values.reshape(len(values), math.prod(space.shape))
+            if isinstance(space, Choices):
+                element = np.repeat(np.arange(len(space.counts)), space.counts)
+                values = values[:, element] == np.concatenate([np.arange(n) for n in space.counts])
+            elif space.image:
+                values = values / np.float32(255)
+            parts.append(values.astype(jnp.float32))
+        return jnp.concatenate(parts, axis=1)  # [B, size]
+
+    def including(self, obs: Observations, valid: jax.Array) -> Self:
+        """Return the inputs with statistics that have also seen the `valid` [B] first rows of `obs`."""
+        moments = {name: old.including(obs[name][: len(valid)], valid) for name, old in self.moments.items()}
+        return type(self)(moments, self.spaces)

@@ -1,0 +1,212 @@
+"""Proximal policy optimisation (Schulman et al., 2017): settings, model, targets, loss and update."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field, model_validator
+
+from sandlot.core.settings import Count, Number, Share
+from sandlot.core.specs import BehaviorSpec
+from sandlot.learning.advantages import generalized_advantages
+from sandlot.learning.algorithm import Algorithm
+from sandlot.learning.batch import Batch, padded_size
+from sandlot.learning.distributions import ActionDistribution
+from sandlot.learning.model import Model
+from sandlot.learning.moments import Moments
+from sandlot.learning.networks import MLP, Activation, Inputs, Observations
+from sandlot.learning.optimizers import Optimizer, Positive
+
+Weight = Annotated[Number, Field(ge=0)]
+
+
+class ActorCritic(Model):
+    """Two separate networks over the same inputs."""
+
+    inputs: Inputs
+    actor: MLP
+    log_std: jax.Array  # [continuous_size]
+    critic: MLP
+    returns: Moments  # the critic answers in standard scores of these
+    branches: tuple[int, ...] = eqx.field(static=True)
+
+    def policy(self, obs: Observations, mask: jax.Array | None) -> ActionDistribution:
+        return ActionDistribution.of(self.actor(self.inputs(obs)), self.log_std, self.branches, mask)
+
+    def score(self, obs: Observations) -> jax.Array:
+        return self.critic(self.inputs(obs))[:, 0]
+
+    def value(self, obs: Observations) -> jax.Array:
+        """Return the expected discounted reward [B], in the environment's own units."""
+        return self.returns.denormalize(self.score(obs))
+
+
+class Targets(NamedTuple):
+    """What the loss needs to know about each decision, besides the batch. All are [B]."""
+
+    advantage: jax.Array
+    score: jax.Array  # the return, in the critic's units
+    valid: jax.Array
+
+
+class PPO(Algorithm):
+    """Settings left at None are chosen by `train` from the spaces, the budget and the kind of world."""
+
+    name: Literal["ppo"] = "ppo"
+    rollout_steps: Count | None = None
+    """Decisions in each update, over all copies."""
+    minibatch_size: Count | None = None
+    """Decisions in each gradient step, at most: a rollout is dealt into equal minibatches."""
+    passes: Count | None = None
+    """How often an update goes through its rollout."""
+    hidden: tuple[Count, ...] | None = None
+    """The widths of the actor's hidden layers, and of the critic's."""
+    activation: Activation = "tanh"
+    discount: Share = 0.99
+    """Per decision (gamma)."""
+    gae_lambda: Share = 0.95
+    """0 trusts the critic after one decision; 1 only at the end of the rollout."""
+    clip_range: Positive = 0.2
+    """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
+    entropy_weight: Weight = 0.0
+    value_weight: Weight = 0.5
+    initial_std: Positive = 1.0
+    """The first spread of continuous actions, whose bounds are -1 and 1."""
+    anneal: bool = True
+    """Whether the learning rate falls in a straight line to 0 over the budget."""
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    """Whether the critic learns standardised returns, which makes the scale of rewards irrelevant."""
+
+    @model_validator(mode="after")
+    def _check_minibatch(self) -> Self:
+        if self.minibatch_size and self.rollout_steps and self.minibatch_size > self.rollout_steps:
+            raise ValueError(
+                f"minibatch_size={self.minibatch_size} is more than rollout_steps={self.rollout_steps}. "
+                "Lower the first or raise the second"
+            )
+        return self
+
+    def build_model(self, spec: BehaviorSpec, rng: np.random.Generator) -> ActorCritic:
+        inputs = Inputs.of(spec.observations, self.normalize_observations)
+        sizes = (inputs.size, *((64, 64) if self.hidden is None else self.hidden))
+        log_std: Any = np.full(spec.continuous_size, math.log(self.initial_std), np.float32)
+        return ActorCritic(
+            inputs=inputs,
+            actor=MLP((*sizes, spec.continuous_size + sum(spec.branches)), self.activation, 0.01, rng),
+            log_std=log_std,
+            critic=MLP((*sizes, 1), self.activation, 0.1, rng),
+            # With no variance every value is 0, so the first update has no scale but the rewards' own.
+            returns=Moments.start(variance=0.0 if self.normalize_rewards else 1.0),
+            branches=spec.branches,
+        )
+
+    def predict(
+        self, model: ActorCritic, obs: Observations, mask: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        return model.policy(obs, mask).mode()
+
+    def sample(
+        self, model: ActorCritic, obs: Observations, mask: jax.Array | None, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        policy = model.policy(obs, mask)
+        continuous, discrete = policy.sample(key)
+        return continuous, discrete, policy.log_prob(continuous, discrete)
+
+    def targets(self, model: ActorCritic, batch: Batch, valid: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return each decision's advantage and return, both [B]."""
+        value = _values(model, batch)
+        discount = jnp.where(batch.terminated, 0, jnp.float32(self.discount))
+        # A row of padding may hold an observation that bootstraps. Paying it its own value zeroes its error.
+        reward = jnp.where(valid, batch.reward, value[: len(valid)])
+        advantage = generalized_advantages(reward, discount, batch.next, value, self.gae_lambda)
+        return advantage, advantage + value[: len(valid)]
+
+    def loss(
+        self, model: ActorCritic, batch: Batch, targets: Targets
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Return the loss of a minibatch, and its parts."""
+        policy = model.policy(batch.obs, batch.mask)
+        log_ratio = jnp.where(
+            targets.valid, policy.log_prob(batch.continuous, batch.discrete) - batch.log_prob, 0
+        )
+        ratio = jnp.exp(jnp.minimum(log_ratio, 20))  # the cap only keeps it finite
+        clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
+        rows = {
+            "policy_loss": -jnp.minimum(ratio * targets.advantage, clipped * targets.advantage),
+            "value_loss": jnp.square(model.score(batch.obs) - targets.score),
+            "entropy": policy.entropy(),
+            "kl": ratio - 1 - log_ratio,
+            "clipped": ratio != clipped,
+        }
+        share = targets.valid / jnp.maximum(targets.valid.sum(dtype=jnp.float32), 1)
+        means = {name: (share * values).sum() for name, values in rows.items()}
+        total = means["policy_loss"] + self.value_weight * means["value_loss"]
+        return total - self.entropy_weight * means["entropy"], means
+
+    def learn(
+        self,
+        model: ActorCritic,
+        optimizer: Optimizer,
+        batch: Batch,
+        valid: jax.Array,
+        lr: jax.Array,
+        key: jax.Array,
+    ) -> tuple[ActorCritic, Optimizer, dict[str, jax.Array]]:
+        advantage, returns = self.targets(model, batch, valid)
+        if self.normalize_rewards:
+            model = replace(model, returns=model.returns.including(returns, valid))
+        advantage = Moments.start().including(advantage, valid).normalize(advantage)
+        targets = Targets(advantage, model.returns.normalize(returns), valid)
+
+        def step(state: tuple[ActorCritic, Optimizer], rows: jax.Array) -> tuple[Any, Any]:
+            model, optimizer = state
+            minibatch = jax.tree.map(
+                lambda column: column.at[rows].get(mode="promise_in_bounds"), (batch, targets)
+            )
+            model, optimizer, (_, losses) = optimizer.backward_step(
+                lambda model: self.loss(model, *minibatch), model, lr, has_aux=True
+            )
+            return (model, optimizer), losses
+
+        order = deal(key, len(valid), self._minibatches(len(valid)), self.passes or 1)
+        (model, optimizer), losses = jax.lax.scan(step, (model, optimizer), order)
+        # Last, so that the update saw its observations exactly as the policy did when it acted.
+        model = replace(model, inputs=model.inputs.including(batch.obs, valid))
+        return model, optimizer, jax.tree.map(jnp.mean, losses)
+
+    def padded_rows(self, rows: int) -> int:
+        size = rows if rows == self.rollout_steps else padded_size(rows)
+        return size + -size % self._minibatches(size)
+
+    def _minibatches(self, rows: int) -> int:
+        return math.ceil(rows / (self.minibatch_size or rows))
+
+
+def deal(key: jax.Array, rows: int, minibatches: int, passes: int) -> jax.Array:
+    """Return the rows of each gradient step, [passes * minibatches, rows / minibatches].
+
+    Like cards, each run of neighbouring rows goes one to a minibatch, starting from a random one.
+    A full shuffle would need a sort, which on a CPU takes about as long as a pass itself.
+    """
+    size = rows // minibatches
+    first = jax.random.randint(key, (passes, 1, size), 0, minibatches)
+    offset = (first + jnp.arange(minibatches)[:, None]) % minibatches
+    return (jnp.arange(size) * minibatches + offset).reshape(-1, size)
+
+
+def _values(model: ActorCritic, batch: Batch) -> jax.Array:
+    """Value the rows of `batch.obs` in chunks that fit the CPU's cache, up to the last one in use."""
+    rows = len(batch.next)
+    size = min(256, rows)
+
+    def fill(chunk: jax.Array, value: jax.Array) -> jax.Array:
+        obs = {name: jax.lax.dynamic_slice_in_dim(x, chunk * size, size) for name, x in batch.obs.items()}
+        return jax.lax.dynamic_update_slice_in_dim(value, model.value(obs), chunk * size, 0)
+
+    last = jnp.maximum(batch.next.max(), rows - 1)
+    return jax.lax.fori_loop(0, last // size + 1, fill, jnp.zeros(2 * rows, jnp.float32))

@@ -1,0 +1,122 @@
+"""Compiled functions, kept on disk between runs.
+
+Machine code is stored under a hash of the traced computation, so it cannot go stale. Tracing takes
+about a second, though, so a function made only of Sandlot's own code also leaves a shortcut to its
+machine code, under a hash of that source and of everything else that the trace could depend on.
+"""
+
+import hashlib
+import importlib.util
+import json
+import os
+import uuid
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import equinox
+import jax
+import jaxlib
+import numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
+
+from sandlot.core.cache import cache_folder
+from sandlot.learning.devices import describe
+
+
+class Program:
+    """A pure function that is compiled for one device, once for each shape of its arguments.
+
+    It returns arrays in lists and dictionaries. `identity`, if given, must determine the function
+    together with Sandlot's source; leave it out for one that runs any other code.
+    """
+
+    def __init__(self, function: Callable[..., Any], device: Any, identity: str | None = None) -> None:
+        self.function = function
+        self.device = device
+        self.identity = identity
+        self._compiled: dict[Hashable, Callable[..., Any]] = {}
+
+    def __call__(self, shape: Hashable, *args: Any) -> Any:
+        """Run it. `shape` is any value that differs whenever the shapes or structure of `args` do."""
+        if shape not in self._compiled:
+            self._compiled[shape] = self._build(args)
+        return self._compiled[shape](*args)
+
+    def _build(self, args: tuple[Any, ...]) -> Callable[..., Any]:
+        if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+            return self._lower(args).compile()  # the user has told JAX how to cache
+
+        leaves, inputs = jax.tree.flatten((args, {}))
+        context = (describe(self.device), _VERSIONS, os.environ.get("XLA_FLAGS"), jax.config.values)
+        shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
+        shortcut = _hash(context, _SOURCE, self.identity, inputs, shapes)
+        if self.identity is not None and (note := _read(shortcut)):
+            name, layout = json.loads(note)
+            if compiled := self._load(name, inputs, jax.tree.structure(layout)):
+                return compiled
+
+        lowered = self._lower(args)
+        name = _hash(context, lowered.as_text())
+        compiled = self._load(name, inputs, lowered.out_tree)
+        if compiled is None:
+            compiled = lowered.compile()
+            # Some programs cannot be stored, such as those that call back into Python.
+            with suppress(Exception):
+                _write(name, serialize(compiled)[0])
+        if self.identity is not None:
+            layout = lowered.out_tree.unflatten([0] * lowered.out_tree.num_leaves)
+            _write(shortcut, json.dumps([name, layout]).encode())
+        return compiled
+
+    def _lower(self, args: tuple[Any, ...]) -> jax.stages.Lowered:
+        place = jax.sharding.SingleDeviceSharding(self.device)
+        return jax.jit(self.function, in_shardings=place, out_shardings=place, keep_unused=True).lower(*args)
+
+    def _load(self, name: str, inputs: Any, outputs: Any) -> Callable[..., Any] | None:
+        if code := _read(name):
+            with suppress(jax.errors.JaxRuntimeError):
+                return deserialize_and_load(code, inputs, outputs, self.device.client, [self.device])
+        return None
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _read(name: str) -> bytes | None:
+    """Return a cached file's contents, unless it is absent or damaged."""
+    try:
+        data = (cache_folder("programs") / name).read_bytes()
+    except OSError:
+        return None
+    return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else None
+
+
+def _write(name: str, data: bytes) -> None:
+    """Cache a file if the disk allows. Another process sees all of it or none."""
+    draft = cache_folder("programs") / f"{uuid.uuid4().hex}.draft"
+    with suppress(OSError):
+        draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(hashlib.sha256(data).digest() + data)
+            draft.replace(draft.with_name(name))
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _source_hash() -> str:
+    package = Path(__file__).parents[1]
+    files = sorted([*package.glob("core/**/*.py"), *package.glob("learning/**/*.py")])
+    # Optax is known by its folder of metadata, which has the version in its name and needs no import.
+    optax = importlib.util.find_spec("optax")
+    installed = sorted(Path(optax.origin).parents[1].glob("optax-*")) if optax and optax.origin else []
+    if not files or not installed:
+        return uuid.uuid4().hex  # nothing to go by, so no shortcut may outlive this process
+    return _hash([file.read_bytes() for file in files], [folder.name for folder in installed])
+
+
+# Taken on import: a file edited later is not the code that this process runs.
+_SOURCE = _source_hash()
+_VERSIONS = [module.__version__ for module in (jax, jaxlib, equinox, np)]

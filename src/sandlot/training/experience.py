@@ -1,0 +1,124 @@
+"""The table of one behaviour's decisions, in which each row links to what its agent saw next."""
+
+import numpy as np
+
+from sandlot.core.environment import Actions, Reports, Step
+from sandlot.core.returns import covering
+from sandlot.core.specs import BehaviorSpec
+from sandlot.learning.batch import Batch, column_types, pad, stored_type
+
+NONE = -1  # in place of an id: nothing yet
+TERMINATED = -2  # in place of an id: nothing ever
+
+
+class Experience:
+    """Rows in preallocated columns, oldest first. A row's id is `first` plus its position, and never returns.
+
+    A decision is open until its agent reports again. That closes it, with the reward and time since,
+    and a link: to the agent's next decision, to a row that holds only the final observation of a
+    truncated episode, or to `TERMINATED`.
+    """
+
+    def __init__(self, spec: BehaviorSpec, capacity: int = 1024) -> None:
+        self.obs: dict[str, np.ndarray] = {
+            name: np.zeros((capacity, *leaf.shape), stored_type(leaf))
+            for name, leaf in spec.observations.items()
+        }
+        self.columns: dict[str, np.ndarray] = {
+            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in column_types(spec).items()
+        }
+        self.next = np.zeros(capacity, np.int64)
+        self.first = 0
+        self.rows = 0
+        self.closed = 0
+        self._open = np.zeros(0, np.int64)  # by slot, the id of its open decision
+
+    def observe(self, step: Step) -> None:
+        """Close the open rows of the agents that report, and open one for each decision."""
+        endings, decisions = step
+        if len(endings):
+            successors = np.full(len(endings), TERMINATED)
+            if endings.truncated.any():
+                cut = endings.truncated & (self._open_ids(endings.slot) != NONE)
+                successors[cut] = self._append(
+                    {name: obs[cut] for name, obs in endings.obs.items()}, int(cut.sum())
+                )
+            self._close(endings, successors)
+            self._open[endings.slot] = NONE
+        if count := len(decisions):
+            ids = self._append(decisions.obs, count)
+            self.columns["mask"][self.rows - count : self.rows] = (
+                True if decisions.mask is None else decisions.mask
+            )
+            self._close(decisions, ids)
+            self._open[decisions.slot] = ids
+
+    def answer(self, actions: Actions, log_prob: np.ndarray) -> None:
+        """Store the answers to the decisions last observed. A `take` may come in between."""
+        rows = slice(self.rows - len(log_prob), self.rows)
+        self.columns["continuous"][rows] = actions.continuous
+        self.columns["discrete"][rows] = actions.discrete
+        self.columns["log_prob"][rows] = log_prob
+
+    def take(self, count: int) -> Batch:
+        """Remove the oldest `count` closed decisions, and return them as a batch."""
+        closed = np.flatnonzero(self.next[: self.rows] != NONE)
+        taken, left = closed[:count], closed[count:]
+        links = self.next[taken]
+        terminated = links == TERMINATED
+        following = np.where(terminated, taken, links - self.first)
+
+        place = np.full(self.rows, NONE, np.int32)  # of each row in the batch
+        place[taken] = np.arange(len(taken))
+        beyond = following[place[following] == NONE]
+        place[beyond] = len(taken) + np.arange(len(beyond))
+        seen = np.concatenate([taken, beyond])
+        batch = Batch(
+            obs={name: column.take(seen, axis=0) for name, column in self.obs.items()},
+            terminated=terminated,
+            next=place[following],
+            **{name: column.take(taken, axis=0) for name, column in self.columns.items()},
+        )
+        self._carry_over(left)
+        return batch
+
+    def _carry_over(self, closed: np.ndarray) -> None:
+        """Keep only these closed rows, their successors and the open rows, in order and under new ids."""
+        links = np.concatenate([self.next[closed], self._open])
+        kept = np.union1d(closed, links[links >= 0] - self.first)
+        for column in (*self.obs.values(), *self.columns.values(), self.next):
+            column[: len(kept)] = column[kept]
+        first = self.first + self.rows
+        for ids in (self.next[: len(kept)], self._open):
+            linked = ids >= 0
+            ids[linked] = first + np.searchsorted(kept, ids[linked] - self.first)
+        self.first, self.rows, self.closed = first, len(kept), len(closed)
+
+    def _append(self, obs: dict[str, np.ndarray], count: int) -> np.ndarray:
+        start, self.rows = self.rows, self.rows + count
+        if self.rows > len(self.next):
+            capacity = self.rows * 3 // 2
+            self.obs = {name: pad(column, capacity) for name, column in self.obs.items()}
+            self.columns = {name: pad(column, capacity) for name, column in self.columns.items()}
+            self.next = pad(self.next, capacity)
+        for name, column in self.obs.items():
+            column[start : self.rows] = obs[name]
+        self.next[start : self.rows] = NONE
+        return np.arange(self.first + start, self.first + self.rows)
+
+    def _close(self, reports: Reports, successors: np.ndarray) -> None:
+        ids = self._open_ids(reports.slot)
+        # What comes before an episode's first decision is credited to no action.
+        known = ids != NONE
+        rows = ids[known] - self.first
+        self.columns["reward"][rows] = reports.reward[known]
+        self.columns["elapsed"][rows] = reports.elapsed[known]
+        self.next[rows] = successors[known]
+        self.closed += len(rows)
+
+    def _open_ids(self, slots: np.ndarray) -> np.ndarray:
+        try:
+            return self._open[slots]
+        except IndexError:
+            self._open = covering(self._open, slots, NONE)
+            return self._open[slots]
