@@ -1,0 +1,60 @@
+import jax
+import numpy as np
+import pytest
+from probes import SETTINGS, SPEC
+
+from sandlot.core.errors import SettingsError
+from sandlot.core.spaces import Box, Choices
+from sandlot.learning.model import named_arrays
+from sandlot.learning.moments import Moments
+from sandlot.learning.networks import Inputs
+from sandlot.learning.ppo import PPO
+
+include = jax.jit(Moments.including)
+
+
+def test_images_are_scaled_once_bytes_are_not_and_choices_are_one_hot():
+    spaces = {
+        "a_image": Box((1, 2, 1), "uint8", image="hwc"),
+        "b_bytes": Box((2,), "uint8"),
+        "c_choices": Choices((2,), (3, 2), (-1, 0)),
+    }
+    obs = {
+        "c_choices": np.int32([[2, 0]]),
+        "b_bytes": np.float32([[3, 200]]),
+        "a_image": np.uint8([[[[255], [51]]]]),
+    }
+    joined = jax.jit(Inputs.__call__)(Inputs.of(spaces, normalize=False), obs)
+    assert joined[0].tolist() == pytest.approx([1, 0.2, 3, 200, 0, 0, 1, 1, 0])
+    assert list(Inputs.of(spaces, normalize=True).moments) == ["b_bytes"]
+
+
+def test_moments_of_several_batches_are_those_of_all_their_valid_rows():
+    values = np.random.default_rng(0).normal([5, -1000], [2, 30], (3, 8, 2)).astype(np.float32)
+    valid = np.arange(8) < np.array([[8], [3], [5]])
+    moments = Moments.start((2,))
+    for batch in zip(values, valid, strict=True):
+        moments = include(moments, *batch)
+    assert np.asarray(moments.mean) == pytest.approx(values[valid].mean(axis=0), rel=1e-5)
+    assert np.asarray(moments.variance) == pytest.approx(values[valid].var(axis=0), rel=1e-4)
+
+
+def test_a_constant_input_is_normalised_to_zero():
+    values = np.tile(np.float32([0, 1e6 / 3]), (8, 1))
+    moments = include(Moments.start((2,)), values, np.arange(8) < 7)
+    assert not np.asarray(moments.normalize(values)).any()
+
+
+def test_syncing_mixes_the_source_into_the_target():
+    source, target = (SETTINGS.build_model(SPEC, np.random.default_rng(seed)) for seed in (0, 1))
+    mixed = source.sync_weights_to(target, decay=0.75)
+    first, second = source.actor.layers[0].weight, target.actor.layers[0].weight
+    assert mixed.actor.layers[0].weight == pytest.approx(0.25 * first + 0.75 * second)
+    copied = named_arrays(source.sync_weights_to(target))
+    assert all(np.array_equal(copied[name], array) for name, array in named_arrays(source).items())
+
+
+def test_models_of_different_shapes_cannot_be_synced():
+    narrow, wide = (PPO(hidden=(width,)).build_model(SPEC, np.random.default_rng(0)) for width in (1, 8))
+    with pytest.raises(SettingsError, match=r"shape \(1, 1\), but the model has \(1, 8\)"):
+        narrow.sync_weights_to(wide)

@@ -1,0 +1,70 @@
+import jax
+import numpy as np
+import pytest
+from probes import SETTINGS, SPEC, one_step_episodes
+
+from sandlot.core.errors import SettingsError
+from sandlot.learning.advantages import generalized_advantages
+from sandlot.learning.learner import Learner
+from sandlot.learning.ppo import PPO, Targets, deal
+from sandlot.learning.registry import algorithm_from
+
+
+def test_with_lambda_one_advantage_plus_value_is_the_discounted_return_of_a_long_episode():
+    rows = 300
+    value = np.random.default_rng(0).normal(size=rows + 1).astype(np.float32)
+    advantage = jax.jit(generalized_advantages)(
+        np.ones(rows), np.full(rows, 0.99), np.arange(rows) + 1, value, 1.0
+    )
+    left = 0.99 ** np.arange(rows, 0, -1)
+    assert np.asarray(advantage) + value[:-1] == pytest.approx((1 - left) / 0.01 + left * value[-1], abs=1e-3)
+
+
+def test_the_loss_clips_only_gains_and_leaves_out_padding():
+    learner = Learner(SETTINGS, SPEC)
+    obs = {"obs": np.zeros((5, 1), np.float32)}
+    batch = one_step_episodes(learner, obs, lambda _: np.zeros(5))
+    batch = batch._replace(log_prob=batch.log_prob - np.log([1.5, 1.5, 0.5, 0.5, 1e30]))
+    # A fresh critic answers 0 to an observation of 0.
+    targets = Targets(np.float32([1, -1, 1, -1, 99]), np.float32([2, 2, 0, 0, 99]), np.arange(5) < 4)
+    algorithm = PPO(clip_range=0.2, value_weight=0.5, entropy_weight=0.1, initial_std=1)
+    total, parts = jax.jit(algorithm.loss)(learner.model, batch, targets)
+
+    policy_loss, entropy = -(1.2 - 1.5 + 0.5 - 0.8) / 4, 1.4189 + np.log(3 * 2)
+    assert float(parts["policy_loss"]) == pytest.approx(policy_loss, abs=1e-4)
+    assert float(total) == pytest.approx(policy_loss + 0.5 * 2 - 0.1 * entropy, abs=1e-4)
+
+
+def test_each_pass_deals_every_row_once_and_in_a_new_way():
+    order = np.asarray(jax.jit(deal, static_argnums=(1, 2, 3))(jax.random.key(0), 120, 4, 3))
+    assert order.shape == (12, 30)
+    assert (np.sort(order.reshape(3, 120)) == np.arange(120)).all()
+    assert len({tuple(minibatch) for minibatch in order}) == 12
+
+
+def test_a_rollout_is_padded_only_to_equal_minibatches_and_other_batches_to_a_few_sizes():
+    algorithm = PPO(rollout_steps=1000, minibatch_size=400)
+    assert algorithm.padded_rows(1000) == 1002
+    sizes = [algorithm.padded_rows(rows) for rows in range(1, 5000)]
+    assert len(set(sizes)) < 20
+    assert (np.array(sizes) >= np.arange(1, 5000)).all()
+
+
+def test_settings_survive_json():
+    assert algorithm_from(SETTINGS.model_dump(mode="json")) == SETTINGS
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "pp0"}, "no algorithm 'pp0'. Did you mean 'ppo'"),
+        ({"pases": 3}, "Did you mean 'passes'"),
+        ({"discount": 1.5}, "discount.*1.5"),
+        ({"hidden": [64, 0]}, "hidden.1"),
+        ({"optimizer": {"lr": True}}, "optimizer.lr"),
+        ({"rollout_steps": 64, "minibatch_size": 128}, "minibatch_size=128 is more than rollout_steps=64"),
+    ],
+)
+def test_wrong_settings_are_named(settings, message):
+    with pytest.raises(SettingsError, match=message):
+        algorithm_from(settings)
