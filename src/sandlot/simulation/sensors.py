@@ -1,0 +1,47 @@
+"""What hooks write observations to."""
+
+from array import array
+from typing import Any
+
+import numpy as np
+
+from sandlot.core.errors import WorldError
+from sandlot.simulation.fields import NUMBER
+
+
+class VectorSensor:
+    """Collects a flat vector of numbers."""
+
+    def __init__(self, values: "array[float]") -> None:
+        self._values = values
+
+    def add(self, *values: Any) -> None:
+        """Append numbers and booleans, and the elements of arrays, lists and tuples."""
+        for value in values:
+            if isinstance(value, float):
+                self._values.append(value)
+            else:
+                self._add_other(value)
+
+    def add_one_hot(self, index: int, size: int) -> None:
+        """Append `size` values: 1 at `index` and 0 elsewhere."""
+        if not 0 <= index < size:
+            raise WorldError(f"add_one_hot got index {index}, which is outside a size of {size}.")
+        for place in range(size):
+            self._values.append(1.0 if place == index else 0.0)
+
+    def _add_other(self, value: Any) -> None:
+        if isinstance(value, NUMBER):
+            self._values.append(float(value))
+        elif isinstance(value, np.ndarray):
+            for element in value.flat:
+                self._values.append(element)
+        elif isinstance(value, tuple):
+            self.add(*value)
+        elif isinstance(value, list):
+            for element in value:
+                self.add(element)
+        else:
+            raise WorldError(
+                f"sensor.add takes numbers, booleans, arrays, lists and tuples, but got {value!r}."
+            )

@@ -1,0 +1,62 @@
+"""A world as a source of experience."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from sandlot.core.environment import Actions, Step
+from sandlot.core.errors import SettingsError, WorldError
+from sandlot.simulation import tick
+from sandlot.simulation.copies import agents_per_copy, arena_class, check_parameters
+from sandlot.simulation.engine import Engine, Seed
+
+
+class World:
+    """An `Agent` or `Arena` class, checked and, unless `compiled=False`, compiled if it can be."""
+
+    def __init__(
+        self, cls: type, compiled: bool | None = None, parameters: Mapping[str, Any] | None = None
+    ) -> None:
+        arena = arena_class(cls)
+        self._cls = cls
+        self._parameters = check_parameters(arena, parameters or {})
+        self._required = compiled
+        self.agents_per_copy = agents_per_copy(arena)
+        self.compiled = compiled is not False and Engine(cls, 1, 0, compiled, self._parameters).compiled
+
+    def open(self, copies: int, seed: Seed) -> WorldEnvironment:
+        compiled = self._required if self.compiled else False
+        return WorldEnvironment(Engine(self._cls, copies, seed, compiled, self._parameters))
+
+
+class WorldEnvironment:
+    """Copies of a world behind the `Environment` contract. Each ticks on until somebody in it decides."""
+
+    def __init__(self, engine: Engine) -> None:
+        for behavior in engine.behaviors.values():
+            if behavior.period and not (behavior.branches or behavior.continuous.size):
+                raise WorldError(
+                    f"{behavior.name} has no actions. Set continuous_actions or discrete_branches."
+                )
+        self._engine = engine
+        self.behaviors = engine.specs
+        self.copies = len(engine.copies.arenas)
+        self.compiled = engine.compiled
+
+    def reset(self) -> dict[str, Step]:
+        return self.step({})
+
+    def step(self, actions: Mapping[str, Actions]) -> dict[str, Step]:
+        for name, behavior in self._engine.behaviors.items():
+            if behavior.waiting_count:
+                if name not in actions:
+                    raise SettingsError(
+                        f"{name} is waiting for {behavior.waiting_count} actions, but got none."
+                    )
+                behavior.apply(actions[name])
+        self._engine.run(tick.ADVANCE)
+        return self._engine.take_steps()
+
+    def close(self) -> None:
+        """A world holds nothing that needs closing."""
