@@ -1,0 +1,1 @@
+"""The work that gets measured: one module per library, each run by that library's own interpreter."""
