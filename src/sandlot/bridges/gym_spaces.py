@@ -33,7 +33,10 @@ def _convert(space: Any, role: str, route: Route, image_layout: ImageLayout | No
             raise SpaceError(f"{where} is empty. Give it at least one part, or leave it out.")
         if keys and not all(isinstance(key, str) for key in keys):
             raise SpaceError(f"{where} has the keys {list(keys)}. Keys must be strings.")
-        parts = (_convert(space[key], role, (*route, key), image_layout) for key in keys or range(len(space)))
+        by_key: Any = space.spaces
+        parts = (
+            _convert(by_key[key], role, (*route, key), image_layout) for key in keys or range(len(space))
+        )
         return Composite(tuple(parts), keys)
     if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         raise SpaceError(

@@ -1,0 +1,171 @@
+"""The `sandlot` command. Each command imports its work when it runs, so that --help is instant."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, CycloptsError, Parameter
+
+import sandlot
+from sandlot.cli.output import explain, report, results_only
+
+app = App(
+    name="sandlot",
+    help="Write an agent as a plain Python class, compile it, and train it in seconds.",
+    version=sandlot.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+)
+
+Assignments = Annotated[list[str] | None, Parameter(name="--set", json_list=False)]
+
+
+@app.command
+def train(
+    target: str | None = None,
+    /,
+    *,
+    algo: str | None = None,
+    steps: str | None = None,
+    seed: int | None = None,
+    out: Path | None = None,
+    config: Path | None = None,
+    assignments: Assignments = None,
+    stop_at: float | None = None,
+    force: bool = False,
+    json: bool = False,
+) -> None:
+    """Train a policy, and leave it in a run folder.
+
+    Example: sandlot train roller.py:Roller --steps 2M --set world.speed=0.2
+
+    Parameters
+    ----------
+    target
+        roller, cartpole, file.py:Class, module:Class or gym:ENV_ID.
+    algo
+        The algorithm: ppo.
+    steps
+        How many decisions to train for, such as 2M, 500k or 1e6.
+    seed
+        Fixes the result. Without it one is drawn and recorded.
+    out
+        The run folder. By default runs/NAME-N.
+    config
+        A YAML file of settings, such as an earlier run's settings.yaml.
+    assignments
+        One setting as key=value, such as algorithm.optimizer.lr=3e-4. Can be repeated.
+    stop_at
+        Stop once evaluation reaches this return.
+    force
+        Replace the run that is in --out.
+    json
+        Print the result as one JSON object.
+    """
+    from sandlot.training.progress import score, short
+    from sandlot.training.settings import RunSettings, merged
+    from sandlot.training.settings_file import read_assignments, read_settings
+    from sandlot.training.train import train_with
+
+    options = {"steps": steps, "seed": seed, "stop_at": stop_at, "algorithm": algo and {"name": algo.lower()}}
+    data = merged(read_settings(config) if config else {}, read_assignments(assignments or ()))
+    settings = RunSettings(**merged(data, {k: v for k, v in options.items() if v is not None}))
+    with results_only(json):
+        run = train_with(settings, target, out=out, force=force)
+
+    rate = run.steps_per_second
+    lines = [f"Trained for {short(run.steps)} steps in {run.seconds:.1f} s, {short(rate)} steps/s."]
+    if run.eval_return is not None:
+        lines.append(f"Evaluation return: {score(run.eval_return)}")
+    if settings.stop_at is not None:
+        outcome = (
+            "Stopped early, having reached"
+            if run.status == "reached"
+            else "The budget ran out before confirming"
+        )
+        lines.append(f"{outcome} a return of {settings.stop_at:g}.")
+    names = ("steps", "seconds", "steps_per_second", "eval_return", "compiled", "status")
+    facts = {name: getattr(run, name) for name in names} | {"seed": run.settings.seed, "run": str(run.path)}
+    report(facts if json else [*lines, f"Saved in {run.path}"])
+
+
+@app.command(name="eval")
+def evaluate(
+    run: Path,
+    /,
+    *,
+    episodes: str = "100",
+    seed: int = 0,
+    sample: bool = False,
+    latest: bool = False,
+    max_steps: str | None = None,
+    target: str | None = None,
+    json: bool = False,
+) -> None:
+    """Play fresh episodes with a run's best policy, and report the return.
+
+    Example: sandlot eval runs/Roller-1 --episodes 1000
+
+    Parameters
+    ----------
+    run
+        A run folder, or a checkpoint in one.
+    episodes
+        How many episodes to play. By default 100.
+    seed
+        Fixes the episodes. By default 0.
+    sample
+        Sample actions, rather than take the best ones.
+    latest
+        Use the latest checkpoint, rather than the best.
+    max_steps
+        Cut off and flag an episode after this many steps. By default 10000.
+    target
+        The world to play in, in place of the one that the run remembers.
+    json
+        Print the result as one JSON object.
+    """
+    from sandlot.training.progress import score
+
+    with results_only(json):
+        result = sandlot.evaluate(
+            run,
+            episodes=episodes,
+            seed=seed,
+            sample=sample,
+            latest=latest,
+            max_steps=max_steps,
+            target=target,
+        )
+
+    count = len(result.returns)
+    length = float(result.lengths.mean()) if count else None
+    lines = [
+        f"Return {score(result.mean)} +/- {result.error:.2g} (standard error) over {count:,} episodes "
+        f"of {score(length)} steps, with {'sampled' if sample else 'greedy'} actions.",
+        *(f"  {name}: {score(mean)}" for name, mean in result.means.items() if len(result.means) > 1),
+    ]
+    facts = {
+        "eval_return": result.mean,
+        "standard_error": result.error,
+        "episodes": count,
+        "length": length,
+        "capped": int(result.capped.sum()),
+        "sampled": result.sampled,
+        "behaviors": result.means,
+        "returns": result.returns.tolist(),
+        "run": str(run.resolve()),
+    }
+    report(facts if json else lines)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
+        command(*bound.args, **bound.kwargs)
+    except (Exception, KeyboardInterrupt) as error:
+        explain(error)
+        return 130 if isinstance(error, KeyboardInterrupt) else 2 if isinstance(error, CycloptsError) else 1
+    return 0

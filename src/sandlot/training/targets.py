@@ -1,0 +1,180 @@
+"""Turns what a user names or passes as the target into something that opens environments."""
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from numpy.random import SeedSequence
+
+import sandlot
+from sandlot.core.environment import Environment
+from sandlot.core.errors import SettingsError, suggest
+from sandlot.training import user_code
+from sandlot.training.settings import RunSettings
+from sandlot.training.user_code import is_installed
+from sandlot.worlds import BUILT_IN
+
+FORMS = f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class or gym:ENV_ID."
+MOST_PYTHON_COPIES = 2**14
+
+
+class Source(Protocol):
+    """Makes environments: a world, or a bridge."""
+
+    @property
+    def compiled(self) -> bool: ...
+
+    @property
+    def agents_per_copy(self) -> int: ...
+
+    def open(self, copies: int, seed: int) -> Environment: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    """A source, and what a run remembers about it."""
+
+    source: Source
+    name: str
+    address: str | None
+    """A string that finds it again, from any folder."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each of its source files."""
+    evaluable: Literal["anytime", "afterwards", "never"] = "anytime"
+    """Something ready made cannot be duplicated, and a ready `Environment` cannot even be reset again."""
+    list_behaviors: Callable[[], Collection[str]] = tuple
+    """Names a world's behaviours, those that appear late included."""
+
+    @contextmanager
+    def open(self, copies: int, seed: int) -> Iterator[Environment]:
+        """Open some copies, and close them afterwards unless they are the caller's."""
+        if copies > MOST_PYTHON_COPIES and not self.source.compiled:
+            raise SettingsError(f"copies is {copies:,}; uncompiled, the limit is {MOST_PYTHON_COPIES:,}.")
+        if self.evaluable == "never":
+            yield self.source.open(copies, seed)
+        else:
+            with closing(self.source.open(copies, seed)) as env:
+                yield env
+
+
+class _ReadyMade:
+    """The source of one `Environment` that the caller opened."""
+
+    agents_per_copy = 1
+
+    def __init__(self, env: Environment) -> None:
+        self.compiled = env.compiled
+        self._unused = [env]
+
+    def open(self, copies: int, seed: int) -> Environment:
+        if not self._unused:
+            raise SettingsError("A ready Environment serves once. Pass a fresh one as target=.")
+        return self._unused.pop()
+
+
+def find_target(target: Any, settings: RunSettings) -> Target:
+    """Resolve a target. This may run the user's file and compile a world, but never imports JAX."""
+    if isinstance(target, str) and target.startswith("gym:"):
+        return _from_gymnasium(target.removeprefix("gym:"), target.rpartition(":")[2], target, {}, settings)
+    address: str | None
+    if isinstance(target, str):
+        where, _, name = BUILT_IN.get(target, target).rpartition(":")
+        found, address, files = _import(target, where, name)
+    else:
+        found, (address, files) = target, _locate(target)
+        name = getattr(found, "__name__", type(found).__name__)
+    digests = {str(file): digest(file) for file in files}
+
+    if _is_world(found):
+        return _from_world(found, name, address, digests, settings)
+    if not isinstance(found, type) and hasattr(found, "behaviors") and hasattr(found, "step"):
+        if settings.world or settings.compiled not in (None, found.compiled):
+            raise SettingsError("world.* and compiled cannot change an Environment that is already open.")
+        return Target(_ReadyMade(found), name, address, digests, "never")
+    return _from_gymnasium(found, name, address, digests, settings)
+
+
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _is_world(found: Any) -> bool:
+    # Asking by module keeps Numba out of a Gymnasium run.
+    bases = found.__mro__ if isinstance(found, type) else ()
+    return any(base.__module__.startswith("sandlot.simulation.") for base in bases)
+
+
+def _from_world(
+    cls: type, name: str, address: str | None, files: dict[str, str], settings: RunSettings
+) -> Target:
+    from sandlot.simulation.copies import Copies
+    from sandlot.simulation.world import World
+
+    def list_behaviors() -> list[str]:
+        return [each.name for each in Copies(cls, 1, SeedSequence(0), settings.world).behaviors]
+
+    return Target(
+        World(cls, settings.compiled, settings.world), name, address, files, "anytime", list_behaviors
+    )
+
+
+def _from_gymnasium(
+    found: Any, name: str, address: str | None, files: dict[str, str], settings: RunSettings
+) -> Target:
+    from sandlot.bridges.gymnasium import GymSource
+
+    source = GymSource(
+        found, settings.world, image_layout=settings.image_layout, info_masks=settings.info_masks
+    )
+    if _is_world(type(found)):
+        raise SettingsError(f"The target is an instance of {name}. Pass the class itself.")
+    if not (source.ready_made or callable(found) or isinstance(found, str)):
+        raise SettingsError(f"Cannot train on a {type(found).__name__}. {FORMS}")
+    if settings.compiled:
+        raise SettingsError(f"compiled is true, but {name} is not an Agent or Arena class. Leave it out.")
+    return Target(source, name, address, files, "afterwards" if source.ready_made else "anytime")
+
+
+def _import(target: str, where: str, name: str) -> tuple[Any, str, list[Path]]:
+    """Return the object that `where:name` stands for, its address and its source files."""
+    if target.endswith(".py"):
+        raise SettingsError(f"The target {target!r} names no class. Write it as {target}:Class.")
+    if where.endswith(".py"):
+        file = Path(where).expanduser().resolve()
+        if not file.is_file():
+            neighbours = [other.name for other in file.parent.glob("*.py")]
+            raise SettingsError(
+                f"There is no file {file}. {suggest(file.name, neighbours) if neighbours else FORMS}"
+            )
+        module = user_code.import_file(file)
+    elif all(part.isidentifier() for part in where.split(".")):
+        module = user_code.import_module(where)
+    else:
+        nearest = suggest(target, BUILT_IN)
+        raise SettingsError(f"There is no target {target!r}. {f'{nearest} ' * nearest.endswith('?')}{FORMS}")
+
+    found: Any = module
+    for part in name.split("."):
+        if not hasattr(found, part):
+            own = [k for k, v in vars(module).items() if getattr(v, "__module__", None) == module.__name__]
+            raise SettingsError(f"{where} has no {name!r}. {suggest(name, own)}")
+        found = getattr(found, part)
+    file = Path(getattr(module, "__file__", None) or sandlot.__file__)
+    address = target if is_installed(file) and not where.endswith(".py") else f"{file}:{name}"
+    return found, address, [*user_code.imported_files(), *([file] if file.is_file() else [])]
+
+
+def _locate(target: Any) -> tuple[str | None, list[Path]]:
+    """Return the address and the source file of a class or function, if its name finds it."""
+    module = sys.modules.get(getattr(target, "__module__", ""))
+    name, file = getattr(target, "__name__", ""), getattr(module, "__file__", None)
+    named = inspect.isclass(target) or inspect.isfunction(target)
+    if not (named and module and file and getattr(module, name, None) is target and Path(file).is_file()):
+        return None, []
+    path = Path(file).resolve()
+    return f"{module.__name__ if is_installed(path) else path}:{name}", [path]
