@@ -230,4 +230,5 @@ def _draw_key(rng: np.random.Generator) -> np.ndarray:
 
 
 def _as_key(bits: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(bits, impl="threefry2x32")
+    # On a CPU, Philox compiles and runs sooner than the default generator.
+    return jax.random.wrap_key_data(bits, impl="philox4x32")

@@ -25,8 +25,25 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 _CLIP = 10.0  # deviations: an input that has hardly varied so far cannot swamp the others
 
 
+@jax.custom_vjp
+def _product(x: jax.Array, weight: jax.Array | np.ndarray) -> jax.Array:
+    """Return `x @ weight`, with a gradient that is laid out for XLA's fast CPU kernels."""
+    return x @ weight
+
+
+def _product_gradient(operands: tuple[jax.Array, jax.Array], outer: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, weight = operands
+    # A product over both operands' first axis is slow, above all if its result has few columns.
+    # The barrier stops XLA from folding the transposes back into just that.
+    keep = jax.lax.optimization_barrier
+    return outer @ weight.T, keep(outer.T @ x).T if outer.shape[1] < x.shape[1] else keep(x.T) @ outer
+
+
+_product.defvjp(lambda x, weight: (x @ weight, (x, weight)), _product_gradient)
+
+
 class Dense(eqx.Module):
-    """A linear layer that starts orthogonal, times `gain`."""
+    """A linear layer from [B, inputs] to [B, outputs]. It starts orthogonal, times `gain`."""
 
     weight: jax.Array | np.ndarray  # [inputs, outputs]
     bias: jax.Array | np.ndarray
@@ -38,7 +55,7 @@ class Dense(eqx.Module):
         self.bias = np.zeros(outputs, np.float32)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x @ self.weight + self.bias
+        return _product(x, self.weight) + self.bias
 
 
 class MLP(eqx.Module):

@@ -20,7 +20,7 @@ class Adam(Settings):
     """Adam (Kingma and Ba, 2015), after clipping the gradient."""
 
     name: Literal["adam"] = "adam"
-    lr: Annotated[Number, Field(ge=0)] = 1e-3
+    lr: Annotated[Number, Field(ge=0)] = 3e-3
     """The learning rate, unless an update is given another."""
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     """How slowly the running mean of the gradient, and of its square, forget."""

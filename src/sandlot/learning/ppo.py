@@ -65,13 +65,15 @@ class PPO(Algorithm):
     """How often an update goes through its rollout."""
     hidden: tuple[Count, ...] | None = None
     """The widths of the actor's hidden layers, and of the critic's."""
-    activation: Activation = "tanh"
-    discount: Share = 0.99
+    activation: Activation = "relu"
+    discount: Share = 0.995
     """Per decision (gamma)."""
     gae_lambda: Share = 0.95
     """0 trusts the critic after one decision; 1 only at the end of the rollout."""
     clip_range: Positive = 0.2
     """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
+    max_kl: Positive | None = 0.03
+    """A minibatch on which the policy has moved further than this pulls it back instead. None allows any."""
     entropy_weight: Weight = 0.0
     value_weight: Weight = 0.5
     initial_std: Positive = 1.0
@@ -134,7 +136,8 @@ class PPO(Algorithm):
         log_ratio = jnp.where(
             targets.valid, policy.log_prob(batch.continuous, batch.discrete) - batch.log_prob, 0
         )
-        ratio = jnp.exp(jnp.minimum(log_ratio, 20))  # the cap only keeps it finite
+        log_ratio = jnp.minimum(log_ratio, 20)  # so that the ratio stays finite
+        ratio = jnp.exp(log_ratio)
         clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         rows = {
             "policy_loss": -jnp.minimum(ratio * targets.advantage, clipped * targets.advantage),
@@ -145,8 +148,11 @@ class PPO(Algorithm):
         }
         share = targets.valid / jnp.maximum(targets.valid.sum(dtype=jnp.float32), 1)
         means = {name: (share * values).sum() for name, values in rows.items()}
-        total = means["policy_loss"] + self.value_weight * means["value_loss"]
-        return total - self.entropy_weight * means["entropy"], means
+        actor = means["policy_loss"] - self.entropy_weight * means["entropy"]
+        if self.max_kl is not None:
+            # Not in the paper. Clipping alone does not bound the change, and one rate must suit every task.
+            actor = jnp.where(means["kl"] > self.max_kl, means["kl"], actor)
+        return actor + self.value_weight * means["value_loss"], means
 
     def learn(
         self,
