@@ -34,7 +34,7 @@ class Academy:
         policies: Mapping[str, Actor] | Actor | None = None,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
-        self._engine = engine = Engine(world, copies, seed, compiled, parameters or {}, heuristics=True)
+        self._engine = engine = Engine(world, copies, seed, compiled, parameters or {}, interactive=True)
         if policies is None or isinstance(policies, Mapping):
             self._policies = dict(policies or {})
         else:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,12 +15,15 @@ from sandlot.simulation import tick
 from sandlot.simulation.copies import Copies
 from sandlot.simulation.streams import Streams
 
+if TYPE_CHECKING:
+    from sandlot.simulation.compiler.machine import Machine
+
 logger = logging.getLogger("sandlot")
 Seed = int | np.random.SeedSequence
 
 
 class Engine:
-    """`compiled=None` compiles if it can. `heuristics` says whether that command will be used."""
+    """`compiled=None` compiles if it can. `interactive` means that a user's code holds the objects."""
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class Engine:
         seed: Seed,
         compiled: bool | None,
         parameters: Mapping[str, Any],
-        heuristics: bool = False,
+        interactive: bool = False,
     ) -> None:
         arenas_seed, streams_seed, spare_seed = _children(seed, 3)
         self._streams = Streams(streams_seed)
@@ -37,27 +40,36 @@ class Engine:
             self.copies = Copies(world, count, arenas_seed, parameters)
         self.behaviors = {behavior.name: behavior for behavior in self.copies.behaviors}
         self.specs: dict[str, BehaviorSpec] = {}
-        self._run_compiled: Callable[[int], bool] | None = None
+        self._required = compiled
+        self._machine: Machine | None = None
         if compiled is not False:
-            from sandlot.simulation.compiler.machine import Machine  # Numba is slow to import
+            from sandlot.simulation.compiler import machine  # Numba is slow to import
 
             try:
-                self._run_compiled = Machine(self.copies, self._streams, heuristics).run
+                self._machine = machine.Machine(self.copies, self._streams, interactive)
                 self._streams = Streams(spare_seed)  # for what still runs as Python
             except CompileError as error:
-                if compiled:
-                    raise CompileError(f"{world.__name__} cannot be compiled: {error}") from None
-                logger.warning("%s runs as Python: %s", world.__name__, error)
+                self._fall_back(str(error))
 
     @property
     def compiled(self) -> bool:
-        return self._run_compiled is not None
+        return self._machine is not None
 
     def run(self, command: int) -> None:
         """Carry out one of the tick's commands."""
-        if not (self._run_compiled and self._run_compiled(command)):
+        if self._machine and (reason := self._machine.outdated()):
+            self._fall_back(reason)
+        if self._machine and self._machine.runs(command):
+            self._machine.run(command)
+        else:
             with self._streams:
                 tick.run(self.copies, command)
+
+    def _fall_back(self, reason: str) -> None:
+        if self._required:
+            raise CompileError(f"{self.copies.name} cannot run compiled: {reason}") from None
+        logger.warning("%s runs as Python: %s", self.copies.name, reason)
+        self._machine = None
 
     def take_steps(self) -> dict[str, Step]:
         """Collect what each behaviour has reported since the last call."""

@@ -1,6 +1,75 @@
+"""Compiles some copies of a world, and runs the tick on them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
 from sandlot.core.errors import CompileError
+from sandlot.simulation import tick
+from sandlot.simulation.compiler import cache, faults, views
+from sandlot.simulation.compiler.callbacks import running
+from sandlot.simulation.compiler.heap import Heap
+from sandlot.simulation.compiler.numba_streams import NumbaStreams
+from sandlot.simulation.compiler.program import Program
+from sandlot.simulation.compiler.sources import Refusal
+from sandlot.simulation.copies import Copies
+from sandlot.simulation.streams import Streams
 
 
 class Machine:
-    def __init__(self, *a):
-        raise CompileError("the compiler is being written")
+    """From its creation on, the objects of `copies` are views of compiled state.
+
+    `interactive` means that a user's code holds the objects, so it may need heuristics and may kill agents.
+    """
+
+    def __init__(self, copies: Copies, streams: Streams, interactive: bool) -> None:
+        self._program, outcome = _compile(copies, interactive)
+        for (index, name), slot in (outcome.widened or {}).items():
+            self._program.layouts[index].slots[name] = slot
+        self._entry = outcome.code.entry_point
+        self._heap = Heap(self._program.layouts)
+        self._touched = views.attach(self._program, self._heap)
+        self._streams: Any = NumbaStreams(streams) if self._program.uses_random else contextlib.nullcontext()
+
+    def runs(self, command: int) -> bool:
+        """Whether a command was compiled. Heuristics that read a keyboard are not."""
+        return command != tick.HEURISTICS or tick.run_heuristics not in self._program.omitted
+
+    def outdated(self) -> str | None:
+        """Say why the compiled code no longer means what the Python does, if that is so."""
+        if changed := self._program.watched.changed():
+            return f"{changed} changed after it was compiled. Make it a field, and set that"
+        if "population_changed" in self._touched and tick.repopulate in self._program.omitted:
+            return "agents were removed or added, and `initialize` does not compile"
+        return None
+
+    def run(self, command: int) -> None:
+        running.heap, running.frames = self._heap, []
+        try:
+            with self._streams:
+                self._entry(self._heap.address, command)
+        except Exception as error:
+            raise faults.rebuild(error, running.frames, self._program.routines, self._heap) from None
+
+
+def _compile(copies: Copies, interactive: bool) -> tuple[Program, cache.Outcome]:
+    """Leave out heuristics and `initialize` where they are not needed, or stand in the way."""
+    optional: list[Callable[..., Any]] = [tick.run_heuristics, tick.repopulate]
+    omitted = [] if interactive else optional.copy()
+    while True:
+        program = Program(copies, omitted)
+        if tick.repopulate in omitted and "population_changed" in program.stored:  # hooks spawn or kill
+            omitted.remove(tick.repopulate)
+            optional.remove(tick.repopulate)
+            continue
+        outcome = cache.compiled(program)
+        if outcome.code:
+            return program, outcome
+        calls = [(program.routines[number], line) for number, line in outcome.calls]
+        if culprit := next((routine.function for routine, _ in calls if routine.function in optional), None):
+            omitted.append(culprit)
+            continue
+        routine, line = next((call for call in calls if not call[0].ours), calls[0])
+        raise CompileError(str(Refusal(outcome.reason, routine.filename, line)))

@@ -1,0 +1,86 @@
+"""Keeps what compiling a program gave, in memory and on disk, under a hash of all that it depends on."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+from sandlot.core.cache import cache_folder
+from sandlot.simulation.compiler.layout import Slot
+
+if TYPE_CHECKING:
+    from sandlot.simulation.compiler.program import Program
+
+
+@dataclasses.dataclass
+class Outcome:
+    """Machine code, or why there is none."""
+
+    code: Any = None  # Numba's CompileResult
+    widened: dict[tuple[int, str], Slot] | None = None  # by class and name, the slots that the hooks changed
+    reason: str = ""
+    calls: tuple[tuple[int, int], ...] = ()  # the routines and lines that led to the reason, innermost first
+
+
+_loaded: dict[str, Outcome] = {}
+
+
+def compiled(program: Program) -> Outcome:
+    key = hashlib.sha256(f"{program.digest()}{_toolchain()}".encode()).hexdigest()[:32]
+    path = cache_folder("worlds") / key
+    with global_compiler_lock:
+        if key not in _loaded:
+            _loaded[key] = _read(path) or _compile(program, key, path)
+    return _loaded[key]
+
+
+@functools.cache
+def _toolchain() -> str:
+    sources = hashlib.sha256(
+        b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    )
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return repr((sources.hexdigest(), versions, cpu_target.target_context.codegen().magic_tuple()))
+
+
+def _read(path: Path) -> Outcome | None:
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    if hashlib.sha256(data[32:]).digest() != data[:32]:
+        return None  # damaged machine code would crash the process
+    outcome: Outcome = pickle.loads(data[32:])
+    if outcome.code:
+        rtsys.initialize(cpu_target.target_context)
+        outcome.code = CompileResult._rebuild(cpu_target.target_context, *outcome.code)
+    return outcome
+
+
+def _compile(program: Program, key: str, path: Path) -> Outcome:
+    from sandlot.simulation.compiler.compilation import compile_program  # a warm start needs none of it
+
+    outcome = compile_program(program, key)
+    data = serialize.dumps(dataclasses.replace(outcome, code=outcome.code and outcome.code._reduce()))
+    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(data).digest() + data)
+        Path(file.name).replace(path)
+    return outcome

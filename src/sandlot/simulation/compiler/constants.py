@@ -1,0 +1,53 @@
+"""Values that are built into compiled code: their frozen form, and a text that identifies them."""
+
+import enum
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from sandlot.simulation.compiler.sources import Refusal
+from sandlot.simulation.fields import NUMBER
+
+
+def freeze(value: Any) -> Any:
+    """Return `value` in a form that Numba takes as a constant. Raise `Refusal` if there is none."""
+    if value is None or isinstance(value, (*NUMBER, str, np.dtype)) or is_member(value):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return np.array(value, order="C")
+    if isinstance(value, tuple | list | range):
+        items = tuple(map(freeze, value))
+        # Only a tuple of one type can be indexed by a variable.
+        return _floats(items) if {int, float} == set(map(type, _leaves(items))) else items
+    raise Refusal(f"a {type(value).__name__}")
+
+
+def is_member(value: Any) -> bool:
+    """Whether it belongs to an enumeration of whole numbers."""
+    return isinstance(value, enum.Enum) and type(value.value) is int and not isinstance(value, enum.Flag)
+
+
+def _leaves(value: Any) -> list[Any]:
+    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple) else [value]
+
+
+def _floats(value: Any) -> Any:
+    return tuple(map(_floats, value)) if isinstance(value, tuple) else float(value)
+
+
+def fingerprint(value: Any) -> str:
+    """Return a text that is the same in every process, and differs when the value does."""
+    if isinstance(value, enum.Enum):
+        return f"{fingerprint(type(value))}.{value.name}"
+    if isinstance(value, enum.EnumType):
+        return f"{value.__qualname__}{[(name, repr(each.value)) for name, each in value.__members__.items()]}"  # type: ignore[var-annotated]
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    if isinstance(value, tuple | list):
+        return f"({','.join(map(fingerprint, value))})"
+    if isinstance(value, dict):
+        return fingerprint(list(value.items()))
+    if callable(value) and hasattr(value, "__qualname__"):
+        return f"{getattr(value, '__module__', '')}.{value.__qualname__}"
+    return repr(value)

@@ -1,0 +1,42 @@
+"""Turns an error in compiled code into the exception and traceback that Python would have given."""
+
+import ast
+import sys
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+from sandlot.simulation.compiler.heap import Heap
+from sandlot.simulation.compiler.routine import Raised, Routine
+
+
+class Address(int):
+    """Where an object lies in memory."""
+
+
+def rebuild(
+    error: Exception, frames: Sequence[tuple[int, int]], routines: Sequence[Routine], heap: Heap
+) -> BaseException:
+    """`frames` holds each routine's number and line, from the innermost outward."""
+    rebuilt = _evaluate(error, routines, heap) if isinstance(error, Raised) else error
+    traceback, last = None, None
+    for number, line in frames:
+        function = routines[number].function
+        if (function, line) != last:  # generated code shares the line that it stands for
+            code = compile("frame()", routines[number].filename, "eval").replace(co_name=function.__name__)
+            frame = eval(code, {"frame": sys._getframe, "__name__": function.__globals__.get("__name__")})
+            traceback, last = TracebackType(traceback, frame, -1, line), (function, line)
+    return rebuilt.with_traceback(traceback)
+
+
+def _evaluate(raised: Raised, routines: Sequence[Routine], heap: Heap) -> BaseException:
+    number, site, *values = raised.args
+    routine = routines[number]
+    expression, variables = routine.raises[site]
+    objects: list[Any] = [
+        heap.object_at((value - heap.address) // 8) if isinstance(value, Address) else value
+        for value in values
+    ]
+    code = compile(ast.fix_missing_locations(ast.Expression(expression)), routine.filename, "eval")
+    error = eval(code, routine.outer_names() | dict(zip(variables, objects, strict=True)))
+    return error() if isinstance(error, type) else error

@@ -1,0 +1,165 @@
+"""Moves a world's state into one block of memory, where compiled code works on it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sandlot.simulation.compiler.layout import (
+    ABSENT,
+    ABSENT_WORD,
+    NONE_WORD,
+    Column,
+    Grid,
+    Layout,
+    Link,
+    Links,
+    Member,
+    Number,
+    Row,
+    Slot,
+)
+
+
+class Heap:
+    """The objects, class by class, and then their lists and arrays. Places are counted in words.
+
+    Objects refer to each other by distance, so a copy of the words is a copy of the world.
+    Only the columns of the outboxes, which grow, lie outside.
+    """
+
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self.places: dict[int, int] = {}
+        self._size = 0
+        self._layouts = layouts
+        for layout in layouts:
+            start = self._reserve(layout.words * len(layout.objects))
+            self.places.update(zip(map(id, layout.objects), itertools.count(start, layout.words)))
+        self._roots: dict[int, tuple[np.ndarray, int, int]] = {}
+        self._column_places: dict[int, int] = {}
+        self._pending: list[tuple[Any, Any]] = []
+        typecodes: dict[int, str] = {}
+        for layout in layouts:
+            owners = np.array([self.places[id(each)] for each in layout.objects], np.int64)
+            for name, offset in layout.offsets().items():
+                slot = layout.slots[name]
+                if slot.words:
+                    values = [getattr(each, name, ABSENT) for each in layout.objects]
+                    self._plan(slot, values, owners + offset)
+                    if isinstance(slot.kind, Column):
+                        typecodes |= {self._column_places[id(each)]: each.typecode for each in values}
+
+        self.words = np.zeros(self._size, np.int64)
+        self.bytes = self.words.view(np.uint8)
+        self.address = self.words.ctypes.data
+        for where, words in self._pending:
+            self.words[where] = words
+        for root, start, _ in self._roots.values():
+            self.bytes[start : start + root.nbytes] = np.frombuffer(root.tobytes("A"), np.uint8)
+        self.columns = {
+            place: HeapColumn(self.words[place : place + 3], code) for place, code in typecodes.items()
+        }
+        del self._pending
+
+    def object_at(self, place: int) -> Any:
+        for layout in self._layouts:
+            index, place = place // layout.words, place - layout.words * len(layout.objects)
+            if place < 0:
+                return layout.objects[index]
+        raise AssertionError("no object lies there")
+
+    def moved(self, array: np.ndarray) -> np.ndarray:
+        """The view that replaces `array`, if its memory was moved here."""
+        if id(_root(array)) not in self._roots or not array.size:
+            return array
+        view = np.ndarray(array.shape, array.dtype, self.bytes, self._byte_place(array), array.strides)
+        return view.view(type(array))
+
+    def _reserve(self, words: int) -> int:
+        self._size += words
+        return self._size - words
+
+    def _byte_place(self, array: np.ndarray) -> int:
+        """Arrays that share memory go on sharing it."""
+        root = _root(array)
+        if id(root) not in self._roots:
+            self._roots[id(root)] = root, 8 * self._reserve(-(-root.nbytes // 8)), _address(root)
+        _, start, address = self._roots[id(root)]
+        return start + _address(array) - address if array.size else start
+
+    def _plan(self, slot: Slot, values: list[Any], places: np.ndarray) -> None:
+        """Note the words to write at `places`, and reserve what they refer to."""
+        if slot.nullable or slot.maybe_absent:
+            for marker, word in ((None, NONE_WORD), (ABSENT, ABSENT_WORD)):
+                marked = np.array([value is marker for value in values], bool)
+                self._pending.append((places[marked], word))
+                values, places = list(itertools.compress(values, ~marked)), places[~marked]
+        words: Any = []
+        match slot.kind:
+            case Number(kind):
+                words = np.array(values, np.float64 if kind is float else np.int64).view(np.int64)
+            case Member():
+                words = [value.value for value in values]
+            case Link():
+                words = np.array([self.places[id(value)] for value in values], np.int64) - places
+            case Links():
+                words = np.array([self._plan_list(value) for value in values]) - places
+            case Column():
+                for key in {id(value): None for value in values}.keys() - self._column_places.keys():
+                    self._column_places[key] = self._reserve(3)
+                words = np.array([self._column_places[id(value)] for value in values]) - places
+            case Grid(ndim=ndim, shape=shape):
+                words = np.array([self._byte_place(value) for value in values]) - 8 * places
+                for axis in range(ndim if shape is None else 0):
+                    self._pending.append((places + 1 + axis, [value.shape[axis] for value in values]))
+            case Row(types):
+                for index, kind in enumerate(types):
+                    self._plan(Slot(Number(kind)), [value[index] for value in values], places + index)
+                return
+        self._pending.append((places, words))
+
+    def _plan_list(self, items: Sequence[Any]) -> int:
+        start = self._reserve(1 + len(items))
+        distances = [self.places[id(item)] - start for item in items]
+        self._pending.append((slice(start, start + 1 + len(items)), [len(items), *distances]))
+        return start
+
+
+def _root(array: np.ndarray) -> np.ndarray:
+    """The array that owns the memory."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+class HeapColumn:
+    """A growing column that compiled code appends to. `header` holds its address, length and room."""
+
+    def __init__(self, header: np.ndarray, typecode: str) -> None:
+        self._header = header.data
+        self._data = np.zeros(0, typecode)
+
+    def __len__(self) -> int:
+        return self._header[1]
+
+    def grow(self) -> None:
+        self._data = np.concatenate([self._data, np.zeros(max(256, len(self._data)), self._data.dtype)])
+        self._header[0], self._header[2] = _address(self._data), len(self._data)
+
+    def append(self, value: float) -> None:
+        if len(self) == len(self._data):
+            self.grow()
+        self._data[len(self)] = value
+        self._header[1] += 1
+
+    def take(self) -> np.ndarray:
+        """Empty it. What it held stays valid until the next append."""
+        count, self._header[1] = self._header[1], 0
+        return self._data[:count]

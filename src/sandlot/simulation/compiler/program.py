@@ -1,0 +1,216 @@
+"""Finds all that a tick can reach: which functions, which objects, and which of their attributes.
+
+It goes by name. An attribute or method belongs to the program if any function in it mentions that name.
+So `draw`, and whatever only `draw` uses, is never looked at.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+import hashlib
+from collections.abc import Callable, Collection
+from types import FunctionType, MemberDescriptorType
+from typing import Any
+
+import numpy as np
+
+from sandlot.simulation import tick
+from sandlot.simulation.compiler import library
+from sandlot.simulation.compiler.constants import fingerprint, freeze, is_member
+from sandlot.simulation.compiler.layout import ABSENT, Constant, Layout, Link, Links, Opaque, Slot, infer
+from sandlot.simulation.compiler.routine import Routine
+from sandlot.simulation.compiler.sources import Refusal, definition, is_installed, is_ours
+from sandlot.simulation.compiler.translate import translate
+from sandlot.simulation.compiler.watch import Watch
+from sandlot.simulation.copies import Copies
+from sandlot.simulation.fields import ArraySlot
+
+# Compiled code reaches these without naming them.
+_IMPLICIT_NAMES = ("__len__", "__getitem__", "__bool__", "_next", "capacity")
+_IMPLICIT_ROUTINES = (library.copy_into, library.check_indices, library.dot, library.present)
+# A class with one of these does not behave like a plain record.
+_MAGIC = ("__getattr__", "__getattribute__", "__setattr__")
+
+
+class Program:
+    """The code and the layout of a world. The functions in `omitted` are compiled as doing nothing."""
+
+    def __init__(self, copies: Copies, omitted: Collection[Callable[..., Any]]) -> None:
+        arena = copies.arenas[0]
+        self.root = copies
+        self.omitted = omitted
+        self.groups = list(arena._groups)
+        self.routines: list[Routine] = []
+        self.layouts: list[Layout] = []
+        self.members: dict[tuple[int, str], Any] = {}
+        """By class and name: a method as (routine, whether it takes self), or a property as a `property`."""
+        self.names: dict[str, None] = {}
+        self.stored: set[str] = set()
+        self.uses_random = False
+        self.watched = Watch()
+
+        self._packages = {type(each).__module__.partition(".")[0] for each in (arena, *arena._everyone)}
+        self._by_function: dict[tuple[FunctionType, type | None], Routine] = {}
+        self._inherited: dict[str, tuple[type, str]] = {}
+        self._places: dict[type, int | None] = {}
+        self._seen: set[int] = set()
+
+        self.entry = self.routine(tick.run)
+        for function in _IMPLICIT_ROUTINES:
+            self.routine(function)
+        self.names.update(dict.fromkeys(_IMPLICIT_NAMES))
+        self._add_objects([copies])
+        self._explore()
+
+    # What the translation of a function reports
+
+    def routine(self, function: Any, cls: type | None = None) -> Routine:
+        """Return a function's routine. `cls` is what a class method is called on."""
+        if (function, cls) not in self._by_function:
+            routine = self._by_function[function, cls] = self._new_routine(function)
+            try:
+                tree = definition(function)
+                if function in self.omitted or function is library.present:
+                    tree.body = [ast.Pass()]
+                bound = {(tree.args.posonlyargs or tree.args.args).pop(0).arg: cls} if cls else {}
+                translate(self, routine, tree, bound)
+            except Refusal as refusal:
+                routine.refusal = refusal
+        return self._by_function[function, cls]
+
+    def lift(self, parent: Routine, tree: ast.FunctionDef, bound: dict[str, Any]) -> Routine:
+        """Return a routine for generated code that sees the same outside names as `parent`."""
+        routine = self._new_routine(parent.function)
+        translate(self, routine, tree, bound)
+        return routine
+
+    def use(self, name: str, stored: bool = False) -> str:
+        self.names[name] = None
+        if stored:
+            self.stored.add(name)
+        return name
+
+    def use_inherited(self, owner: type, name: str) -> str:
+        """Return an attribute name that stands for `super().name` inside `owner`."""
+        alias = f"{name} after {owner.__module__}.{owner.__qualname__}"
+        self._inherited[alias] = owner, name
+        return self.use(alias)
+
+    def watch(self, shown: str, read: Callable[[], Any]) -> None:
+        self.watched.add(shown, read)
+
+    def owns(self, module: str) -> bool:
+        """Whether a module is the world's own code, as opposed to a library that it uses."""
+        return is_ours(module) or module.partition(".")[0] in self._packages or not is_installed(module)
+
+    def _new_routine(self, function: FunctionType) -> Routine:
+        self.routines.append(Routine(function, len(self.routines)))
+        return self.routines[-1]
+
+    # Objects
+
+    def place(self, cls: type) -> int | None:
+        """Number a class, if its objects can be laid out or it is an enumeration."""
+        if cls not in self._places:
+            if issubclass(cls, enum.Enum):
+                fits = all(map(is_member, cls))
+            else:
+                bases = [base for base in cls.__mro__ if base.__module__ not in ("abc", "typing")][:-1]
+                frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+                magic = not frozen and any(name in vars(base) for base in bases for name in _MAGIC)
+                viewed = hasattr(cls, "_heap")  # it lives in another compiled world
+                fits = bool(bases) and not (magic or viewed) and all(self.owns(b.__module__) for b in bases)
+            self._places[cls] = len(self.layouts) if fits else None
+            if fits:
+                self.layouts.append(Layout(cls))
+        return self._places[cls]
+
+    def _add_objects(self, objects: list[Any]) -> None:
+        new = {id(each): each for each in objects if id(each) not in self._seen}
+        if new:
+            self._seen.update(new)
+            index = self.place(type(next(iter(new.values()))))
+            self.layouts[index or 0].objects += new.values()
+
+    def _explore(self) -> None:
+        """New names reveal objects and methods, and new methods mention names. Go on until neither does."""
+        done: dict[int, tuple[int, int]] = {}
+        while stale := [
+            index
+            for index, layout in enumerate(self.layouts)
+            if layout.objects and done.get(index) != (len(layout.objects), len(self.names))
+        ]:
+            for index in stale:
+                layout, (objects, names) = self.layouts[index], done.get(index, (0, 0))
+                done[index] = len(layout.objects), len(self.names)
+                present = {name for each in layout.objects for name in getattr(each, "__dict__", ())}
+                for name in list(self.names)[names if objects == len(layout.objects) else 0 :]:
+                    self._resolve(index, name, name in present)
+        for layout in self.layouts:
+            self._watch_class(layout)
+
+    def _resolve(self, index: int, name: str, on_objects: bool) -> None:
+        layout = self.layouts[index]
+        order = layout.cls.__mro__
+        owner, plain = self._inherited.get(name, (None, name))
+        if owner:
+            order = order[order.index(owner) + 1 :] if owner in order else ()
+        found = next(
+            (vars(base)[plain] for base in order if plain in vars(base) and base is not object), ABSENT
+        )
+        if isinstance(found, property):
+            parts = (found.fget, found.fset)
+            self.members[index, name] = property(*(part and self._method(part, layout.cls) for part in parts))
+        elif isinstance(found, FunctionType | staticmethod | classmethod) and not on_objects:
+            self.members[index, name] = self._method(found, layout.cls)
+        elif on_objects or found is not ABSENT:
+            computed = hasattr(found, "__get__") and not isinstance(found, MemberDescriptorType)
+            if computed and name not in getattr(layout.cls, "_groups", ()):
+                layout.slots[name] = Slot(Opaque(f"a {type(found).__name__}"))
+            else:
+                self._lay_out(layout, name, None if on_objects or computed else found)
+
+    def _method(self, member: Any, cls: type) -> Any:
+        function = getattr(member, "__func__", member)
+        if not isinstance(function, FunctionType):
+            return None
+        return self.routine(function, cls if isinstance(member, classmethod) else None), function is member
+
+    def _lay_out(self, layout: Layout, name: str, shared: Any) -> None:
+        values = [getattr(each, name, ABSENT) for each in layout.objects]
+        if isinstance(shared, np.ndarray):  # a table that the class holds
+            slot = Slot(
+                Constant(fingerprint(shared), freeze(shared)) if shared.dtype.kind in "biuf" else None
+            )
+        else:
+            slot = infer(values, getattr(layout.cls, "_fields", {}).get(name), self.place)
+        layout.slots[name] = slot
+        if isinstance(slot.kind, Link):
+            self._add_objects([value for value in values if value is not None and value is not ABSENT])
+        elif isinstance(slot.kind, Links):
+            self._add_objects([item for value in values for item in value])
+
+    def _watch_class(self, layout: Layout) -> None:
+        for base in layout.cls.__mro__[:-1]:
+            for name in () if is_ours(base.__module__) else vars(base).keys() & self.names.keys():
+                if not isinstance(vars(base)[name], ArraySlot):
+                    read = functools.partial(vars(base).get, name)
+                    self.watch(f"{base.__name__}.{name}", read)
+
+    def digest(self) -> str:
+        """Differs whenever the compiled code would."""
+        parts: list[Any] = []
+        for routine in self.routines:
+            if routine.refusal:
+                parts.append(routine.refusal)
+            else:
+                tree = ast.dump(routine.tree, annotate_fields=False)
+                lines = [getattr(node, "lineno", 0) for node in ast.walk(routine.tree)]
+                parts += [tree, lines, routine.ours, routine.defaults, fingerprint(routine.names)]
+        for layout in self.layouts:
+            parts += [fingerprint(layout.cls), fingerprint(layout.cls.__mro__), layout.slots]
+        for key, member in self.members.items():
+            parts += [key, (member.fget, member.fset) if isinstance(member, property) else member]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -1,0 +1,47 @@
+"""A function of the world, rewritten into the part of Python that Numba compiles."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from sandlot.simulation.compiler.sources import Refusal, is_ours
+
+
+@dataclass(eq=False)
+class Routine:
+    function: FunctionType
+    number: int  # its place in the program
+    tree: ast.FunctionDef = field(init=False)
+    names: dict[str, Any] = field(default_factory=dict)
+    """What the tree's global names stand for: constants, library functions and other routines."""
+    defaults: dict[str, str] = field(default_factory=dict)
+    """For each parameter that has a default, the global name that holds it."""
+    raises: list[tuple[ast.expr, list[str]]] = field(default_factory=list)
+    """Each `raise`: the user's expression, and the local variables that it needs."""
+    refusal: Refusal | None = None
+    """Why it cannot compile. That only matters if something calls it."""
+
+    def __repr__(self) -> str:
+        return f"routine {self.number}"
+
+    @property
+    def filename(self) -> str:
+        return self.function.__code__.co_filename
+
+    @property
+    def ours(self) -> bool:
+        return is_ours(self.function.__globals__.get("__name__"))
+
+    def outer_names(self) -> dict[str, Any]:
+        """The function's globals, with the variables of its closure on top."""
+        return self.function.__globals__ | {name: cell.cell_contents for name, cell in self.cells().items()}
+
+    def cells(self) -> dict[str, Any]:
+        return dict(zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True))
+
+
+class Raised(Exception):
+    """Stands in for a `raise`. Its arguments are the routine's number, which `raise`, and the variables."""
