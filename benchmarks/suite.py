@@ -16,6 +16,7 @@ PLAIN_PPO = {
     "hidden": [64, 64],
     "activation": "tanh",
     "clip_range": 0.2,
+    "max_kl": None,  # the peers have no such limit in these runs
     "value_weight": 0.5,
     "normalize_observations": False,
     "normalize_rewards": False,

@@ -20,7 +20,7 @@ def simulate(copies: int, seconds: float, seed: int, compiled: bool) -> dict[str
 
     environment = World(CartPole, compiled=compiled).open(copies, seed)
     environment.reset()
-    no_continuous = np.zeros((copies, 0), np.float32)
+    no_continuous: np.ndarray = np.zeros((copies, 0), np.float32)
 
     def step(actions: np.ndarray) -> None:
         news = environment.step({"CartPole": sandlot.Actions(no_continuous, actions[:, None])})
