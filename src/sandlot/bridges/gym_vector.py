@@ -20,7 +20,7 @@ class GymVector:
         self.behaviors = {BEHAVIOR: builder.spec}
         self.copies = env.num_envs
         self._env = env
-        self._mode = _declared_mode(env)
+        self._mode = declared_mode(env)
         self._builder = builder
         self._seed = seed
         self._owned = owned
@@ -92,7 +92,7 @@ class GymVector:
         return [((first_masks if done[i] else masks) or absent)[i] for i in range(self.copies)]
 
 
-def _declared_mode(env: VectorEnv) -> AutoresetMode:
+def declared_mode(env: VectorEnv) -> AutoresetMode:
     declared = env.metadata.get("autoreset_mode")
     try:
         return AutoresetMode(declared)

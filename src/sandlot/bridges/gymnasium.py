@@ -9,12 +9,13 @@ from weakref import WeakValueDictionary
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from sandlot.bridges.gym_copies import GymCopies
 from sandlot.bridges.gym_spaces import ImageLayout, to_spec
 from sandlot.bridges.gym_steps import StepBuilder
-from sandlot.bridges.gym_vector import GymVector
+from sandlot.bridges.gym_vector import GymVector, declared_mode
 from sandlot.core.environment import Environment
 from sandlot.core.errors import SettingsError, SpaceError, suggest
 
@@ -62,8 +63,10 @@ class GymSource:
             first = make()
             opened: Environment
             if isinstance(first, VectorEnv):
-                spaces = first.single_observation_space, first.single_action_space
-                opened = GymVector(first, self._builder(spaces, first.num_envs), first_seed, owned)
+                builder = self._builder(
+                    (first.single_observation_space, first.single_action_space), first.num_envs
+                )
+                opened = _open_vector(first, builder, first_seed, owned)
             else:
                 builder = self._builder(_spaces(first), copies if owned else 1)
                 envs = [first, *(make() for _ in builder.everyone[1:])]
@@ -95,10 +98,18 @@ class GymSource:
         return env
 
 
+def _open_vector(env: VectorEnv, builder: StepBuilder, seed: int, owned: bool) -> Environment:
+    declared_mode(env)
+    # A bare SyncVectorEnv only loops over its copies. Our loop is quicker, and copies a final observation
+    # before the reset can write over it.
+    if type(env) is SyncVectorEnv:
+        return GymCopies(env.envs, builder, seed, owned)
+    return GymVector(env, builder, seed, owned)
+
+
 def _make_id(env_id: str, parameters: dict[str, Any]) -> gymnasium.Env:
     try:
-        # The checker only repeats what every step is checked for here.
-        return gymnasium.make(env_id, **{"disable_env_checker": True, **parameters})
+        return _unchecked(gymnasium.make(env_id, **{"disable_env_checker": True, **parameters}))
     except gymnasium.error.DependencyNotInstalled as error:
         fix = 'Box2D is missing. In the Sandlot folder, run: pip install ".[box2d]"'
         raise SettingsError(f"gym:{env_id}: {fix if 'Box2D' in str(error) else error}") from None
@@ -117,8 +128,18 @@ def _make_id(env_id: str, parameters: dict[str, Any]) -> gymnasium.Env:
         ) from None
 
 
+def _unchecked(env: gymnasium.Env) -> gymnasium.Env:
+    """Take out the wrapper that only checks that reset comes before step."""
+    if isinstance(env, TimeLimit):
+        env.env = _unchecked(env.env)
+    return env.env if isinstance(env, OrderEnforcing) else env
+
+
 def _check_arguments(factory: Callable[..., Any], parameters: dict[str, Any]) -> None:
-    signature = inspect.signature(factory)
+    try:
+        signature = inspect.signature(factory)
+    except ValueError:
+        return  # native code may not tell
     try:
         signature.bind(**parameters)
     except TypeError as error:

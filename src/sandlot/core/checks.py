@@ -19,16 +19,21 @@ def check_steps(steps: Mapping[str, Step], specs: Mapping[str, BehaviorSpec], nu
             _check_mask(behavior, decisions, decisions.mask, specs[behavior].branches, number)
 
 
+def _is_finite(values: np.ndarray) -> bool:
+    # Counting has a third of the overhead of `all`, and this runs on every step.
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+
 def _check_finite(behavior: str, reports: Reports, number: int) -> None:
     for name, values in reports.obs.items():
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if values.dtype.kind == "f" and not _is_finite(values):
             rows = values.reshape(len(values), -1)
             row, index = np.argwhere(~np.isfinite(rows))[0]
             raise NonFiniteError(
                 f"Observation {name!r} holds {rows[row, index]} at index {index}, "
                 f"{_source(behavior, reports, row, number)}. Observations must be finite in float32."
             )
-    if not np.isfinite(reports.reward).all():
+    if not _is_finite(reports.reward):
         row = np.flatnonzero(~np.isfinite(reports.reward))[0]
         raise NonFiniteError(
             f"The reward is {reports.reward[row]} {_source(behavior, reports, row, number)}. "
@@ -45,7 +50,8 @@ def _check_mask(
         left = mask[:, start : start + count] @ np.ones(count, bool)
         if not left.all():
             raise WorldError(
-                f"Every action of branch {branch} is masked {_source(behavior, reports, left.argmin(), number)}. "
+                f"Every action of branch {branch} is masked "
+                f"{_source(behavior, reports, left.argmin(), number)}. "
                 "Leave at least one allowed, or end the episode."
             )
         start += count

@@ -20,7 +20,7 @@ _NONE = Episodes(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 def covering(by_slot: np.ndarray, slots: np.ndarray, fill: float = 0) -> np.ndarray:
     """Return `by_slot`, or a longer copy padded with `fill` if one of `slots` lies past its end."""
-    needed = int(slots.max(initial=-1)) + 1
+    needed = int(slots[slots.argmax()]) + 1 if len(slots) else 0  # on a few slots, far quicker than `max`
     if needed <= len(by_slot):
         return by_slot
     longer = np.full((max(needed, 2 * len(by_slot)), *by_slot.shape[1:]), fill, by_slot.dtype)

@@ -74,21 +74,7 @@ class BehaviorSpec:
         if self.continuous_size:
             floor, ceiling, middle, radius, low, high = self._scaling
             continuous = (continuous.clip(floor, ceiling) * radius + middle).clip(low, high)
-        columns = {Box: continuous, Choices: discrete}
-
-        def build(space: Space) -> Any:
-            if isinstance(space, Composite):
-                parts = [build(part) for part in space.parts]
-                return tuple(parts) if space.keys is None else dict(zip(space.keys, parts, strict=True))
-            width = space.size if isinstance(space, Box) else len(space.counts)
-            rest = columns[type(space)]
-            values, columns[type(space)] = rest[:, :width], rest[:, width:]
-            if isinstance(space, Choices) and any(space.starts):
-                values = values + np.array(space.starts)
-            values = values.astype(space.dtype).reshape(len(values), *space.shape)
-            return values if batch else values[0]
-
-        return build(self.action_space)
+        return _decode(self.action_space, {Box: continuous, Choices: discrete}, batch)
 
     @cached_property
     def _observed(self) -> list[tuple[str, Route, Leaf]]:
@@ -107,6 +93,21 @@ class BehaviorSpec:
             for pair in box.bounds or (None,) * box.size
         ]
         return np.array(rows).T
+
+
+def _decode(space: Space, columns: dict[type, np.ndarray], batch: bool) -> Any:
+    """Build a space's values, using up `columns` from the left."""
+    if isinstance(space, Composite):
+        parts = [_decode(part, columns, batch) for part in space.parts]
+        return tuple(parts) if space.keys is None else dict(zip(space.keys, parts, strict=True))
+    width = space.size if isinstance(space, Box) else len(space.counts)
+    values = columns[type(space)]
+    if values.shape[1] > width:
+        values, columns[type(space)] = values[:, :width], values[:, width:]
+    if isinstance(space, Choices) and any(space.starts):
+        values = values + np.array(space.starts)
+    values = values.astype(space.dtype).reshape(len(values), *space.shape)
+    return values if batch else values[0]
 
 
 def _follow(obs: Any, route: Route) -> Any:
@@ -139,7 +140,7 @@ def _encode(name: str, leaf: Leaf, value: Any, batch: bool) -> np.ndarray:
         raise SpaceError(f"Observation {name!r} has shape {array.shape[1:]}; its space has {leaf.shape}.")
     if array.dtype.kind not in "biuf":
         raise SpaceError(f"Observation {name!r} holds {array.dtype} values; its space holds numbers.")
-    if array.dtype != leaf.dtype and np.dtype(leaf.dtype).kind != "f":
+    if not leaf.dtype.startswith("float") and array.dtype != leaf.dtype:
         with np.errstate(invalid="ignore"):
             changed = array.astype(leaf.dtype) != array
         if changed.any():

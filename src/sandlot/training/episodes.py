@@ -4,6 +4,7 @@ Taking the first episodes to finish would. So each copy has a quota, counts the 
 begin in it, and waits for those to end.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from sandlot.core.specs import BehaviorSpec
 from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.targets import Target
 
+MOST_AGENTS = 2**16
 CLOSED, UNWATCHED = -1, 2**62  # in place of a deadline
 
 
@@ -68,8 +70,9 @@ def play(
 ) -> Evaluation:
     """Score the behaviours in `scored`, or else all, with environments and random streams of their own."""
     # Copies that have met their quota run on in vain, which only a compiled world can afford.
-    copies = min(episodes, 1024 if target.source.compiled else 20)
-    copies = min(copies, max(1, 2**16 // max(1, target.source.agents_per_copy)))
+    most = 1024 if target.source.compiled else 20
+    most = min(most, math.ceil(MOST_AGENTS / target.source.agents_per_copy))
+    copies = math.ceil(episodes / math.ceil(episodes / most))
     with own_global_random(seed), target.open(copies, derive(seed, "episodes")) as env:
         quotas = (episodes + np.arange(env.copies)[::-1]) // env.copies
         news = env.reset()
@@ -120,7 +123,7 @@ class _Tally:
         self._deadline = np.zeros(0, np.int64)  # by slot
         self._copy = np.zeros(0, np.int64)  # by slot
         self._watched = 0
-        self._last_begun = 0
+        self._last_event = 0
         self._next_cut = max_steps
         self._deciding = (0, np.zeros(0, np.int64))
 
@@ -134,6 +137,8 @@ class _Tally:
             self._score(finished.returns[counts], finished.lengths[counts], capped=False)
             self._watched -= int(watched.sum())
             self._deadline[endings.slot] = CLOSED
+            if watched.any():
+                self._last_event = now
         if len(decisions):
             self._begin(decisions, now)
             self._deciding = now, decisions.slot
@@ -151,7 +156,8 @@ class _Tally:
         self._next_cut = int(self._deadline[self._deadline != CLOSED].min(initial=now + self._max_steps))
 
     def is_done(self, now: int) -> bool:
-        return not self._watched and (self._left.max() <= 0 or now - self._last_begun >= self._max_steps)
+        """Whether all quotas are met, or the episodes still wanted have long failed to begin."""
+        return not self._watched and (self._left.max() <= 0 or now - self._last_event >= self._max_steps)
 
     def _begin(self, reports: Reports, now: int) -> None:
         """Watch the new episodes in copies with quota left: all of them, so that no agent is preferred."""
@@ -167,7 +173,7 @@ class _Tally:
             self._copy[slots] = copies
             np.subtract.at(self._left, copies[watched], 1)
             self._watched += int(watched.sum())
-            self._last_begun = now
+            self._last_event = now
 
     def _score(self, returns: np.ndarray, lengths: np.ndarray, capped: bool) -> None:
         self.rows += [(*row, capped) for row in zip(returns.tolist(), lengths.tolist(), strict=True)]

@@ -187,7 +187,7 @@ class Epochs:
                 name: learner.algorithm.model_dump(mode="json") for name, learner in learners.items()
             }
             self.plan = self.plan.with_algorithms(algorithms) if algorithms else self.plan
-            self.folder.write(SETTINGS, to_yaml(self.plan.model_dump(mode="json")))
+            self.folder.write(SETTINGS, to_yaml(self.plan.model_dump()))
 
     def _play(self, learners: Mapping[str, Learner], episodes: int, purpose: str) -> Evaluation:
         def actor_for(name: str, spec: BehaviorSpec) -> Actor:

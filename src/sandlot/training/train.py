@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import math
 import os
@@ -109,7 +108,7 @@ def _plan(asked: RunSettings, seed: int, target: Target, algorithm: Any) -> Plan
 
     compiled = target.source.compiled
     steps = asked.steps or defaults.default_steps(compiled)
-    chosen = {
+    chosen: dict[str, Any] = {
         "steps": steps,
         "seed": seed,
         "copies": defaults.default_copies(compiled, target.source.agents_per_copy, steps, algorithm),
@@ -119,24 +118,25 @@ def _plan(asked: RunSettings, seed: int, target: Target, algorithm: Any) -> Plan
         "eval_share": 0.04 if asked.stop_at is None else 0.3,
         "eval_max_steps": min(max(steps // 500, 2_000), 100_000),
     }
-    world = _plain(asked.world)
-    if world is None:
-        log.warning(
-            "world holds values that a settings file cannot, so the run will not remember its target."
-        )
-    found = {"target": None if world is None else target.address, "compiled": compiled, "world": world}
-    return Plan(**chosen | {name: value for name, value in asked if value is not None} | found)
-
-
-def _plain(world: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Return parameters as a settings file will give them back, or None if it cannot hold them."""
-
-    def from_numpy(value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.generic):
-            raise TypeError(value)
-        return value.tolist()
-
+    chosen |= {name: value for name, value in asked if value is not None}
     try:
-        return json.loads(json.dumps(world, default=from_numpy))
-    except (TypeError, ValueError):
-        return None
+        chosen |= {"target": target.address, "world": _plain(asked.world)}
+    except TypeError as kind:
+        log.warning(
+            f"A settings file cannot hold the {kind} in world, so the run will not remember its target."
+        )
+        chosen |= {"target": None, "world": {}}
+    return Plan(**chosen | {"compiled": compiled})
+
+
+def _plain(value: Any) -> Any:
+    """Return a value as a settings file will give it back. Raise `TypeError` if a file cannot hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(type(value).__name__)

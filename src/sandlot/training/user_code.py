@@ -10,7 +10,7 @@ import importlib.util
 import linecache
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -32,6 +32,18 @@ class _Neighbours:
     def __init__(self) -> None:
         self.folders: list[str] = []
         self.importing: str | None = None
+        self._added_to_path: list[str] = []
+
+    def move_to(self, folders: list[Path]) -> None:
+        """Serve these folders until the next move, since hooks may import too."""
+        self.folders = list(dict.fromkeys(map(str, folders)))
+        sys.path[:] = [entry for entry in sys.path if entry not in self._added_to_path]
+        # What this finder passes over, such as a folder with no __init__.py, is found there, and last.
+        self._added_to_path = [folder for folder in self.folders if folder not in sys.path]
+        sys.path += self._added_to_path
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        importlib.invalidate_caches()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: Any = None
@@ -112,6 +124,17 @@ def _imported() -> dict[str, str]:
     return {name: loader.path for name, loader in loaders.items() if isinstance(loader, _SourceLoader)}
 
 
+def _forget(names: Iterable[str]) -> None:
+    """Take modules out of `sys.modules`, along with the plain folders that served as their packages."""
+    for name in names:
+        while name and sys.modules.pop(name, None):
+            name, _, child = name.rpartition(".")
+            package = getattr(sys.modules.get(name), "__dict__", {})
+            package.pop(child, None)
+            if package.get("__file__"):
+                break
+
+
 def _origin(name: str) -> Path | None:
     try:
         spec = importlib.util.find_spec(name)
@@ -122,16 +145,8 @@ def _origin(name: str) -> Path | None:
 
 @contextmanager
 def _importing(what: str, folders: list[Path]) -> Iterator[None]:
-    for name in _imported():
-        del sys.modules[name]
-        parent, _, child = name.rpartition(".")
-        getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
-    # These stay in place afterwards, because hooks may import too.
-    _neighbours.folders = list(dict.fromkeys(map(str, folders)))
-    sys.path += [folder for folder in _neighbours.folders if folder not in sys.path]
-    if _neighbours not in sys.meta_path:
-        sys.meta_path.insert(0, _neighbours)
-    importlib.invalidate_caches()
+    _forget(_imported())
+    _neighbours.move_to(folders)
     before = sys.dont_write_bytecode
     sys.dont_write_bytecode, _neighbours.importing = True, what
     try:
