@@ -13,7 +13,8 @@ from sandlot.simulation.compiler.plan import raise_if
 from sandlot.simulation.compiler.sources import Refusal
 
 OVERFLOWING = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
-_ARITHMETIC = {*OVERFLOWING, operator.truediv, operator.pow, operator.lshift, operator.neg, operator.invert}
+IN_PLACE = {operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow}
+_ARITHMETIC = {*OVERFLOWING, *IN_PLACE, operator.truediv, operator.pow, operator.lshift, operator.neg}
 _TOO_LARGE = (
     "A whole number on this line needs more than 64 bits. Keep it smaller, or run with compiled=False."
 )

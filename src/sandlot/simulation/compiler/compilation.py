@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextvars
 import dataclasses
 import re
 import warnings
@@ -17,8 +18,9 @@ from sandlot.simulation.compiler import library
 from sandlot.simulation.compiler.attributes import plan_append
 from sandlot.simulation.compiler.cache import Outcome
 from sandlot.simulation.compiler.layout import Slot
-from sandlot.simulation.compiler.lowering import Pipeline
 from sandlot.simulation.compiler.numba_types import POINTER, Callee, Function, Group, Object, known, plain
+from sandlot.simulation.compiler.operations import active
+from sandlot.simulation.compiler.pipeline import Pipeline
 from sandlot.simulation.compiler.plan import Plan
 from sandlot.simulation.compiler.program import Program
 from sandlot.simulation.compiler.routine import Routine
@@ -32,7 +34,7 @@ def compile_program(program: Program, key: str) -> Outcome:
     widened: dict[tuple[int, str], Slot] = {}
     for attempt in range(1, 100):
         compilation = Compilation(program, f"world_{key}_{attempt}")
-        outcome = compilation.run()
+        outcome = contextvars.copy_context().run(compilation.run)
         if not compilation.widened:
             return dataclasses.replace(outcome, widened=widened)
         widened |= compilation.widened
@@ -55,6 +57,7 @@ class Compilation:
 
     def run(self) -> Outcome:
         arguments = [self.object_type(0), types.int64]
+        active.set(self)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", errors.NumbaWarning)
@@ -70,10 +73,10 @@ class Compilation:
                 )
         except errors.NumbaError as error:
             return self._explain(error)
-        for result in self._results.values():
-            if isinstance(result, compiler.CompileResult) and result.environment.consts:
-                self._library.codegen.set_env(result.environment.env_name, result.environment)
-        environments = [each.environment for each in self._results.values() if hasattr(each, "environment")]
+        # Numba does this only for the entry. Errors need it in every routine.
+        environments = code._find_referenced_environments()
+        for environment in environments:
+            self._library.codegen.set_env(environment.env_name, environment)
         return Outcome(code._replace(referenced_envs=environments))
 
     def object_type(self, index: int) -> Object:
@@ -154,7 +157,7 @@ class Compilation:
         arguments: Any,
         entry: bool = False,
     ) -> Any:
-        names |= {"__name__": __name__, "#compilation": self, "#routine": routine}
+        names |= {"__name__": __package__, "#compilation": self, "#routine": routine}
         tree.name = f"{self.name}_{len(self._results)}_{entry}"
         exec(compile(ast.Module([tree], []), routine.filename, "exec", dont_inherit=True), names)
         flags = compiler.Flags()

@@ -37,7 +37,10 @@ def copy_into(target: np.ndarray, value: Any) -> None:
             target.flat[index] = value
         return
     source = np.ascontiguousarray(as_array(value))
-    if source.ndim > target.ndim or source.shape != target.shape[target.ndim - source.ndim :]:
+    fits = source.ndim <= target.ndim
+    for axis in range(1, min(source.ndim, target.ndim) + 1):
+        fits = fits and source.shape[-axis] == target.shape[-axis]
+    if not fits:
         raise ValueError(f"An array of shape {source.shape} does not fit a field of shape {target.shape}.")
     for index in range(target.size):
         target.flat[index] = source.flat[index if source.ndim == target.ndim else index % source.size]
@@ -51,6 +54,36 @@ def check_indices(indices: np.ndarray, size: int) -> None:
 
 def as_array(x: Any) -> Any:
     return np.array(x) if isinstance(x, (list, tuple)) else x
+
+
+def on_arrays(function: Any, a: Any, b: Any = None) -> Any:
+    return function(as_array(a)) if b is None else function(as_array(a), as_array(b))
+
+
+def item(values: Any, index: int) -> Any:
+    return values[index]
+
+
+def mean_along(a: np.ndarray, axis: int) -> Any:
+    return a.sum(axis=axis % a.ndim) / a.shape[axis]
+
+
+def min_along(a: np.ndarray, axis: int) -> Any:
+    return _fold(np.minimum, a, axis)
+
+
+def max_along(a: np.ndarray, axis: int) -> Any:
+    return _fold(np.maximum, a, axis)
+
+
+def _fold(function: Any, a: np.ndarray, axis: int) -> Any:
+    if a.ndim != 2:
+        return _unsupported(a)
+    rows = a.copy() if axis % 2 == 0 else a.T.copy()
+    best = rows[0].copy()
+    for row in rows:
+        best = function(best, row)
+    return best
 
 
 def array(values: Any, dtype: Any = None) -> Any:
@@ -72,7 +105,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     if ord is not None:
         return np.linalg.norm(values * 1.0, ord) if axis is None else _unsupported(x)
     if axis is not None:
-        return np.sqrt((values * values).sum(axis=axis))
+        return np.sqrt((values * values).sum(axis=axis % values.ndim))
     total = 0.0
     for value in values.flat:
         total += float(value) ** 2
@@ -84,7 +117,7 @@ def dot(a: Any, b: Any) -> Any:
 
 
 def _product(a: Any, b: Any) -> Any:
-    if not (a.ndim == 1 and b.ndim == 1):
+    if a.ndim != 1 or b.ndim != 1:
         return np.dot(np.ascontiguousarray(a * 1.0), np.ascontiguousarray(b * 1.0))
     if len(a) != len(b):
         raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned")
@@ -168,5 +201,7 @@ REPLACEMENTS: tuple[tuple[Any, Any], ...] = (
     (np.random.choice, numpy_pick),
     (random.choice, pick),
 )
+# For calls with `axis=`, of the NumPy function or of the method with that name.
+ALONG_AXIS = {"mean": mean_along, "min": min_along, "max": max_along}
 # What generated code calls, under names that a user's function does not define.
 GENERATED = {"_assigned": assigned, "_present": present}

@@ -7,17 +7,16 @@ import operator
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import cgutils, compiler, ir, lowering, typed_passes, types
-from numba.core.compiler_machinery import register_pass
+from numba.core import cgutils, ir, lowering, types
 
 from sandlot.simulation.compiler import checks, library
 from sandlot.simulation.compiler.attributes import plan_get, plan_set
 from sandlot.simulation.compiler.callbacks import UNWIND
 from sandlot.simulation.compiler.numba_types import WORD, Callee, ColumnType, Object, plain
-from sandlot.simulation.compiler.operations import plan_operation
 from sandlot.simulation.compiler.plan import Plan, call_back, raise_if
 from sandlot.simulation.compiler.sources import Refusal
 
+PLANNED = "planned"
 _TO_WHOLE = (int, round, math.floor, math.ceil, math.trunc)
 
 
@@ -75,10 +74,12 @@ class Lower(lowering.Lower):
             return self._carry_out(plan_get(owner, expr.attr), [expr.value], resty)
         if expr.op == "call" and isinstance(callee := self.typeof(expr.func.name), Callee):
             return self._call(callee, expr, resty)
-        operation, operands = self._operation(expr)
+        if expr.op == PLANNED:
+            return self._carry_out(expr.plan, expr.operands, resty)
+        if expr.op == "arrayexpr" and not self.routine.ours:
+            checks.check_operands(_operators(expr.expr), [self.typeof(each.name) for each in expr.list_vars()])
+        operation, operands = operation_of(expr, self.fndesc.typemap)
         kinds = [self.typeof(each.name) for each in operands]
-        if plan := plan_operation(operation, kinds):
-            return self._carry_out(plan, operands, resty)
         if operation is operator.getitem:
             self._check_indices(*operands)
         elif operation in checks.OVERFLOWING and self._all_whole(kinds, expr):
@@ -93,26 +94,6 @@ class Lower(lowering.Lower):
             return self._checked(operation, operands, kinds, expr, resty)
         return super().lower_expr(resty, expr)
 
-    def _operation(self, expr: Any) -> tuple[Any, list[Any]]:
-        """The Python function that an expression stands for, and its operands."""
-        match expr.op:
-            case "binop":
-                return expr.fn, [expr.lhs, expr.rhs]
-            case "inplace_binop":
-                return expr.immutable_fn, [expr.lhs, expr.rhs]
-            case "unary":
-                return expr.fn, [expr.value]
-            case "getitem":
-                return operator.getitem, [expr.value, expr.index]
-            case "static_getitem" if expr.index_var is not None:
-                return operator.getitem, [expr.value, expr.index_var]
-            case "call" if not (expr.kws or expr.vararg):
-                callee = self.typeof(expr.func.name)
-                return (callee.typing_key if isinstance(callee, types.Function) else None), list(expr.args)
-            case "arrayexpr" if not self.routine.ours:
-                checks.check_operands(_operators(expr.expr), [self.typeof(v.name) for v in expr.list_vars()])
-        return None, []
-
     def _all_whole(self, kinds: list[Any], expr: Any) -> bool:
         whole = all(isinstance(plain(kind), types.Integer) for kind in kinds)
         return whole and self.fndesc.calltypes[expr].return_type == types.int64
@@ -121,8 +102,8 @@ class Lower(lowering.Lower):
         context, builder = self.context, self.builder
         if not self.routine.ours:
             checks.check_operands({operation}, kinds)
-        if expr.op == "inplace_binop" and isinstance(plain(kinds[0]), types.Array):
-            checks.check_store(kinds[0], types.float64 if operation is operator.truediv else kinds[1])
+        if operation in checks.IN_PLACE and isinstance(plain(kinds[0]), types.Array):
+            checks.check_store(kinds[0], types.float64 if operation is operator.itruediv else kinds[1])
         if operation in (operator.pow, operator.lshift) and self._all_whole(kinds, expr):
             checks.check_growth(
                 context, builder, operation, *(self._cast_var(v, types.int64) for v in operands)
@@ -217,20 +198,19 @@ def _operators(tree: Any) -> set[Any]:
     return {tree[0]}.union(*map(_operators, tree[1]))
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _LoweringPass(typed_passes.BaseNativeLowering):
-    _name = "sandlot_lowering"
-    lowering_class = Lower
-
-
-class Pipeline(compiler.CompilerBase):
-    """Numba's usual passes, with our lowering."""
-
-    def define_pipelines(self) -> list[Any]:
-        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        manager.passes = [
-            (_LoweringPass if step is typed_passes.NativeLowering else step, text)
-            for step, text in manager.passes
-        ]
-        manager.finalize()
-        return [manager]
+def operation_of(expr: Any, typemap: Any) -> tuple[Any, list[Any]]:
+    """The Python function that an expression stands for, and its operands."""
+    match expr.op:
+        case "binop":
+            return expr.fn, [expr.lhs, expr.rhs]
+        case "inplace_binop":
+            return (expr.fn if typemap[expr.lhs.name].mutable else expr.immutable_fn), [expr.lhs, expr.rhs]
+        case "unary":
+            return expr.fn, [expr.value]
+        case "getitem":
+            return operator.getitem, [expr.value, expr.index]
+        case "static_getitem" if expr.index_var is not None:
+            return operator.getitem, [expr.value, expr.index_var]
+        case "call" if not (expr.kws or expr.vararg) and isinstance(typemap[expr.func.name], types.Function):
+            return typemap[expr.func.name].typing_key, list(expr.args)
+    return None, []

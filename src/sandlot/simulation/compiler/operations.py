@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 from numba.core import cgutils, types
 from numba.core.typing.templates import (
@@ -14,6 +15,7 @@ from numba.core.typing.templates import (
     infer_global,
 )
 
+from sandlot.simulation.compiler import extras
 from sandlot.simulation.compiler.attributes import plan_get, plan_set
 from sandlot.simulation.compiler.numba_types import (
     POINTER,
@@ -29,16 +31,20 @@ from sandlot.simulation.compiler.numba_types import (
 from sandlot.simulation.compiler.plan import Plan, raise_if
 from sandlot.simulation.compiler.sources import Refusal
 
+if TYPE_CHECKING:
+    from sandlot.simulation.compiler.compilation import Compilation
+
+active: ContextVar[Compilation] = ContextVar("the compilation under way")
 _SAME = {operator.is_: "==", operator.eq: "==", operator.is_not: "!=", operator.ne: "!="}
 
 
 def plan_operation(operation: Any, operands: list[Any]) -> Plan | None:
-    """Return how to carry out an operation, if it involves our own types."""
+    """Return how to carry out an operation, unless Numba has its own way."""
     first = plain(operands[0]) if operands else None
     if operation in _SAME and any(isinstance(plain(each), Object) for each in operands):
         return _plan_identity(operation, operands)
     if not isinstance(first, Pointer):
-        return None
+        return extras.plan_extra(active.get(), operation, operands)
     if operation is len:
         if isinstance(first, Object):
             return _plan_method(first, "__len__", [])
@@ -120,7 +126,7 @@ def _plan_truth(operand: Any, negate: bool) -> Plan:
     return Plan(types.boolean, [operand], build)
 
 
-# Numba's typing finds the plans through these. The lowering asks for them itself.
+# Numba's typing finds the plans through these. The pipeline asks for them itself.
 
 
 def _register(operation: Any) -> None:
@@ -129,12 +135,12 @@ def _register(operation: Any) -> None:
         key = operation
 
         def generic(self, args: Any, kws: Any) -> Any:
-            owner = next((plain(each) for each in args if isinstance(plain(each), Pointer)), None)
-            plan = owner and not kws and owner.compilation.attempt(plan_operation, operation, list(args))
+            compilation = active.get(None)  # the user's own Numba code is none of our business
+            plan = compilation and not kws and compilation.attempt(plan_operation, operation, list(args))
             return plan.result(*args) if plan else None
 
 
-for _operation in (len, bool, operator.getitem, operator.not_, operator.eq, operator.ne):
+for _operation in (len, bool, operator.not_, *extras.OPERATIONS):
     _register(_operation)
 
 

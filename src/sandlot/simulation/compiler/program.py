@@ -29,7 +29,7 @@ from sandlot.simulation.fields import ArraySlot
 
 # Compiled code reaches these without naming them.
 _IMPLICIT_NAMES = ("__len__", "__getitem__", "__bool__", "_next", "capacity")
-_IMPLICIT_ROUTINES = (library.copy_into, library.check_indices, library.dot, library.present)
+_IMPLICIT_ROUTINES = (library.copy_into, library.check_indices, library.dot, library.item, library.on_arrays)
 # A class with one of these does not behave like a plain record.
 _MAGIC = ("__getattr__", "__getattribute__", "__setattr__")
 

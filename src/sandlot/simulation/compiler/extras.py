@@ -1,0 +1,58 @@
+"""Operations that Python and NumPy allow on more types than Numba does, such as `array + (1, 0)`."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numba.core import types
+from numba.core.registry import cpu_target
+
+from sandlot.simulation.compiler import library
+from sandlot.simulation.compiler.numba_types import plain
+from sandlot.simulation.compiler.plan import Plan
+
+if TYPE_CHECKING:
+    from sandlot.simulation.compiler.compilation import Compilation
+
+_OPERATORS = [
+    getattr(operator, name)
+    for name in "add sub mul truediv floordiv mod iadd isub imul itruediv eq ne lt le gt ge".split()  # noqa: SIM905
+]
+_FUNCTIONS = [
+    getattr(np, name)
+    for name in "abs all any argmax argmin argsort cumsum max maximum mean median min minimum prod sign sort sqrt std sum".split()  # noqa: SIM905
+]
+OPERATIONS = (*_OPERATORS, *_FUNCTIONS, float, operator.getitem, operator.matmul)
+
+
+def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) -> Plan | None:
+    if not any(operation is each for each in OPERATIONS):
+        return None
+    kinds = [plain(each) for each in operands]
+    routine = compilation.program.routine
+    if operation is float:
+        return _cast(types.float64, kinds[0]) if kinds == [types.boolean] else None
+    if operation is operator.getitem:
+        mixed = isinstance(kinds[0], types.Tuple) and not isinstance(operands[1], types.Literal)
+        if mixed and isinstance(kinds[1], types.Integer) and (item := _unified(kinds[0])):
+            return compilation.plan_routine(routine(library.item), [types.UniTuple(item, len(kinds[0])), kinds[1]])
+        return None
+    if operation is operator.matmul:
+        return compilation.plan_routine(routine(library.dot), kinds)
+    has_array = any(isinstance(each, types.Array) for each in kinds)
+    if any(isinstance(each, types.BaseTuple | types.List) for each in kinds) and (has_array or operation in _FUNCTIONS):
+        function = cpu_target.typing_context.resolve_value_type(operation)
+        plan = compilation.plan_routine(routine(library.on_arrays), [function, *kinds])
+        return Plan(plan.result, kinds, lambda c, builder, values: plan.build(c, builder, [c.get_dummy_value(), *values]))
+    return None
+
+
+def _unified(items: Any) -> Any:
+    """The one type that a tuple's numbers, or tuples of numbers, all fit."""
+    return cpu_target.typing_context.unify_types(*map(types.unliteral, items))
+
+
+def _cast(result: Any, operand: Any) -> Plan:
+    return Plan(result, [operand], lambda context, builder, values: context.cast(builder, values[0], operand, result))

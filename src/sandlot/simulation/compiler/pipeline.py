@@ -1,0 +1,47 @@
+"""Numba's usual passes, with one that applies our plans and with our lowering."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba.core import compiler, ir, typed_passes
+from numba.core.compiler_machinery import FunctionPass, register_pass
+
+from sandlot.simulation.compiler.lowering import PLANNED, Lower, operation_of
+from sandlot.simulation.compiler.operations import plan_operation
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _ApplyPlans(FunctionPass):
+    """Takes our operations out of the code before Numba can fuse them into its array loops."""
+
+    _name = "sandlot_plans"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for inst in block.find_insts(ir.Assign):
+                if isinstance(inst.value, ir.Expr):
+                    operation, operands = operation_of(inst.value, state.typemap)
+                    if plan := plan_operation(operation, [state.typemap[each.name] for each in operands]):
+                        inst.value = ir.Expr(PLANNED, inst.loc, plan=plan, operands=operands)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(typed_passes.BaseNativeLowering):
+    _name = "sandlot_lowering"
+    lowering_class = Lower
+
+
+class Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.add_pass_after(_ApplyPlans, typed_passes.InlineOverloads)
+        manager.passes = [
+            (_Lowering if step is typed_passes.NativeLowering else step, text) for step, text in manager.passes
+        ]
+        manager.finalize()
+        return [manager]
