@@ -51,7 +51,7 @@ class Race:
         rows = [_row("Sandlot", "defaults", ours)]
         for entrant in peers:
             peer, results = entrant.peer, entrant.results
-            ratio = _median_rate(ours) / _median_rate(results)
+            ratio = _median(ours, "rate") / _median(results, "rate")
             target = verdict(f"{peer.target:g}x", ratio >= peer.target) if peer.target else "none"
             row = _row(peer.name, results[0]["threads"], results)
             rows.append(row | {"Sandlot's ratio": f"{figure(ratio)}x", "Target": target})
@@ -93,12 +93,13 @@ def _timed(name: str, job: Job) -> Result:
     return result
 
 
-def _median_rate(results: Sequence[Result]) -> float:
-    return statistics.median(result["rate"] for result in results)
+def _median(results: Sequence[Result], key: str) -> float:
+    return statistics.median(result[key] for result in results)
 
 
 def _row(name: str, threads: str, results: Sequence[Result]) -> dict[str, str]:
     row = {"Library": name, "Threads": threads, "Steps/s": spread([result["rate"] for result in results])}
     if "return" in results[0]:
         row["Return"] = spread([result["return"] for result in results])
-    return row | {"Peak memory": megabytes(max(result["peak_bytes"] for result in results))}
+    # The median, since a peer's first run on a machine also holds its compiler's peak.
+    return row | {"Peak memory": megabytes(_median(results, "peak_bytes"))}
