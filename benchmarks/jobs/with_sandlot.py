@@ -15,7 +15,6 @@ from jobs.method import EPISODES, EVALUATION_SEED, stepping_rate
 def simulate(copies: int, seconds: float, seed: int, compiled: bool) -> dict[str, float]:
     """Step cart-poles through the contract that the trainer uses."""
     from sandlot.simulation.world import World
-
     from sandlot.worlds.cartpole import CartPole
 
     environment = World(CartPole, compiled=compiled).open(copies, seed)
