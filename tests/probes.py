@@ -54,7 +54,7 @@ def step(deciding=None, ending=None):
 
 
 def one_step_episodes(learner, obs, reward, mask=None):
-    """Let a learner answer encoded observations, and return the batch in which each answer ends an episode."""
+    """Return a batch of a learner's answers to encoded observations, each of which ends an episode."""
     actions, log_prob = learner.explore(obs, mask)
     rows = len(log_prob)
     return Batch(
@@ -134,7 +134,7 @@ class Endless(Probe):
 
 
 class Matching(Signed):
-    """Pays for a continuous action of half the observation, and in each branch for a choice that follows it."""
+    """Pays for a continuous action of half the observation, and for choices that follow its sign."""
 
     def respond(self, obs, actions):
         right = actions.discrete == np.where(obs[:, None] > 0, [2, 0], [1, 1])

@@ -65,14 +65,15 @@ def test_the_normaliser_reaches_a_fresh_process_whose_globals_stay_as_they_were(
     for name in weights:
         if name.startswith("actor"):
             weights[name][:] = 0
-    weights["actor.layers.0.weight"][0, 0] = weights["actor.layers.1.weight"][0, 0] = 1
+    weights["actor.layers.0.weight"][0, 0] = 1
+    weights["actor.layers.1.weight"][0, 0] = 0.1  # to stay within the bounds
     learner.set_weights(weights)
     learner.save(tmp_path)
 
     done = subprocess.run([sys.executable, "-c", FRESH_PROCESS, tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     action, unchanged = done.stdout.split()
-    assert float(action) == pytest.approx(np.tanh((14 - 10) / 2), abs=1e-5)
+    assert float(action) == pytest.approx(0.1 * (14 - 10) / 2, abs=1e-5)
     assert unchanged == "True"
 
 

@@ -7,7 +7,7 @@ from sandlot.core.errors import SettingsError
 from sandlot.core.spaces import Box, Choices
 from sandlot.learning.model import named_arrays
 from sandlot.learning.moments import Moments
-from sandlot.learning.networks import Inputs
+from sandlot.learning.networks import Dense, Inputs
 from sandlot.learning.ppo import PPO
 
 include = jax.jit(Moments.including)
@@ -27,6 +27,16 @@ def test_images_are_scaled_once_bytes_are_not_and_choices_are_one_hot():
     joined = jax.jit(Inputs.__call__)(Inputs.of(spaces, normalize=False), obs)
     assert joined[0].tolist() == pytest.approx([1, 0.2, 3, 200, 0, 0, 1, 1, 0])
     assert list(Inputs.of(spaces, normalize=True).moments) == ["b_bytes"]
+
+
+@pytest.mark.parametrize("sizes", [(2, 3), (3, 3), (3, 2)])
+def test_a_dense_layer_has_the_gradient_of_a_matrix_product(sizes):
+    rng = np.random.default_rng(0)
+    layer = Dense(*sizes, gain=1, rng=rng)
+    x, outer = (rng.normal(size=(5, size)).astype(np.float32) for size in sizes)
+    of_layer, of_x = jax.jit(jax.grad(lambda layer, x: (layer(x) * outer).sum(), argnums=(0, 1)))(layer, x)
+    assert np.asarray(of_layer.weight) == pytest.approx(x.T @ outer, abs=1e-5)
+    assert np.asarray(of_x) == pytest.approx(outer @ layer.weight.T, abs=1e-5)
 
 
 def test_moments_of_several_batches_are_those_of_all_their_valid_rows():

@@ -20,19 +20,23 @@ def test_with_lambda_one_advantage_plus_value_is_the_discounted_return_of_a_long
     assert np.asarray(advantage) + value[:-1] == pytest.approx((1 - left) / 0.01 + left * value[-1], abs=1e-3)
 
 
-def test_the_loss_clips_only_gains_and_leaves_out_padding():
+def test_the_loss_clips_only_gains_leaves_out_padding_and_pulls_back_past_the_kl_limit():
     learner = Learner(SETTINGS, SPEC)
     obs = {"obs": np.zeros((5, 1), np.float32)}
     batch = one_step_episodes(learner, obs, lambda _: np.zeros(5))
     batch = batch._replace(log_prob=batch.log_prob - np.log([1.5, 1.5, 0.5, 0.5, 1e30]))
     # A fresh critic answers 0 to an observation of 0.
     targets = Targets(np.float32([1, -1, 1, -1, 99]), np.float32([2, 2, 0, 0, 99]), np.arange(5) < 4)
-    algorithm = PPO(clip_range=0.2, value_weight=0.5, entropy_weight=0.1, initial_std=1)
+    algorithm = PPO(clip_range=0.2, value_weight=0.5, entropy_weight=0.1, max_kl=None)
     total, parts = jax.jit(algorithm.loss)(learner.model, batch, targets)
 
     policy_loss, entropy = -(1.2 - 1.5 + 0.5 - 0.8) / 4, 1.4189 + np.log(3 * 2)
     assert float(parts["policy_loss"]) == pytest.approx(policy_loss, abs=1e-4)
     assert float(total) == pytest.approx(policy_loss + 0.5 * 2 - 0.1 * entropy, abs=1e-4)
+
+    kl = (0.5 - np.log(1.5) - 0.5 - np.log(0.5)) / 2
+    total, _ = jax.jit(algorithm.model_copy(update={"max_kl": 0.1}).loss)(learner.model, batch, targets)
+    assert float(total) == pytest.approx(kl + 0.5 * 2, abs=1e-4)
 
 
 def test_each_pass_deals_every_row_once_and_in_a_new_way():

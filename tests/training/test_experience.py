@@ -48,7 +48,7 @@ def record(*steps):
 @pytest.mark.parametrize(("truncated", "target"), [(True, 10), (False, 1)])
 def test_only_a_time_limit_bootstraps_and_from_the_final_observation(truncated, target):
     table = record(step(decisions([0], 3)), step(decisions([0], -5), endings([0], 10, 1, truncated)))
-    assert targets(table.take(1))[1] == pytest.approx([target], abs=1e-4)
+    assert targets(table.take(1)[0])[1] == pytest.approx([target], abs=1e-4)
 
 
 @pytest.mark.parametrize("afterwards", [0, 1000])
@@ -60,12 +60,12 @@ def test_advantages_stop_at_the_end_of_an_episode(truncated, expected, afterward
         step(decisions([0], afterwards), endings([0], 10, 1, truncated)),
         step(decisions([0], afterwards, reward=afterwards)),
     )
-    assert targets(table.take(3))[0][:2] == pytest.approx(expected, abs=1e-4)
+    assert targets(table.take(3)[0])[0][:2] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_full_rollout_bootstraps_like_a_time_limit():
     table = record(*(step(decisions([0], value, reward=1)) for value in (1, 2, 10)))
-    assert targets(table.take(2))[0] == pytest.approx([5.4, 8], abs=1e-4)
+    assert targets(table.take(2)[0])[0] == pytest.approx([5.4, 8], abs=1e-4)
 
 
 def test_arrays_that_the_environment_reuses_or_edits_are_stored_as_they_were():
@@ -81,7 +81,7 @@ def test_arrays_that_the_environment_reuses_or_edits_are_stored_as_they_were():
     table.observe(step(ending=final))
     final.obs["obs"][:] = 0
 
-    batch = table.take(3)
+    batch = table.take(3)[0]
     assert batch.obs["obs"][:, 0].tolist() == [0, 1, 2, 3]
     assert batch.mask[:, :3].tolist() == np.eye(3).tolist()
     assert batch.continuous[:, 0] == pytest.approx([1.7] * 3)
@@ -95,7 +95,7 @@ def test_each_decision_is_one_row_whatever_its_period():
         *(step(decisions(slots, slots, reward=periods[slots], elapsed=periods[slots])) for slots in due),
         step(ending=endings([0, 1], reward=periods, elapsed=periods)),
     )
-    batch = table.take(table.closed)
+    batch = table.take(table.closed)[0]
     agent = batch.obs["obs"][:, 0].astype(int)
     assert np.bincount(agent).tolist() == [12, 4]
     assert batch.reward.tolist() == batch.elapsed.tolist() == periods[agent].tolist()
@@ -111,9 +111,9 @@ def test_an_open_row_moves_to_the_next_rollout_with_its_own_log_probability():
     table.observe(step(decisions([0, 1])))
     answer(table, [-1, -2])
     table.observe(step(ending=endings([0])))
-    assert table.take(1).log_prob.tolist() == [-1]
+    assert table.take(1)[0].log_prob.tolist() == [-1]
     table.observe(step(ending=endings([1], reward=4)))
-    late = table.take(1)
+    late = table.take(1)[0]
     assert (late.log_prob.tolist(), late.reward.tolist()) == ([-2], [4])
 
 
@@ -123,12 +123,11 @@ def test_memory_is_flat_and_ids_pass_32_bits_while_one_agent_stays_silent():
     table.observe(step(decisions([9], obs=42)))
     for _ in range(500):
         table.observe(step(decisions([0, 1, 2]), endings([0], truncated=True)))
-        if table.closed >= 8:
-            table.take(8)
+        table.take(8)
     assert len(table.next) < 40
     assert table.first > 2**32
     table.observe(step(ending=endings([9])))
-    assert table.take(1).obs["obs"][0] == 42
+    assert table.take(1)[0].obs["obs"][0, 0] == 42
 
 
 def test_images_are_stored_as_bytes():
@@ -137,7 +136,7 @@ def test_images_are_stored_as_bytes():
     seen.obs = {"obs": np.full((1, 2, 2, 1), 255, np.uint8)}
     table.observe(step(seen))
     table.observe(step(seen))
-    stored = table.take(1).obs["obs"]
+    stored = table.take(1)[0].obs["obs"]
     assert stored.dtype == np.uint8
     assert (stored == 255).all()
 
@@ -191,12 +190,11 @@ def test_rollouts_match_a_record_of_each_agent_under_any_lifecycle(ticks, rollou
                 endings(*zip(*ended, strict=True)) if ended else None,
             )
         )
-        while table.closed >= rollout_steps:
+        for batch in table.take(rollout_steps):
             rollout = [decision for decision in waiting if decision.closed][:rollout_steps]
-            batch = table.take(rollout_steps)
             assert batch.log_prob.tolist() == [decision.number for decision in rollout]
             assert batch.reward.tolist() == [decision.reward for decision in rollout]
             assert targets(batch)[0] == pytest.approx([d.advantage(rollout) for d in rollout], abs=1e-4)
             waiting = [decision for decision in waiting if decision.number not in batch.log_prob]
         answer(table, [latest[slot].number for slot, _, _ in deciding])
-        assert table.closed == sum(decision.closed for decision in waiting)
+        assert table.closed == sum(decision.closed for decision in waiting) < rollout_steps

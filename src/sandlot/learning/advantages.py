@@ -22,5 +22,5 @@ def generalized_advantages(
         total, weight, link = state
         return total + weight * total[link], weight * weight[link], link[link]
 
-    start = (error, weight, jnp.minimum(following, rows - 1))
+    start: tuple[jax.Array, ...] = (error, weight, jnp.minimum(following, rows - 1))
     return jax.lax.while_loop(lambda state: state[1].max() > 0, double, start)[0]

@@ -1,6 +1,6 @@
 """Running statistics that live inside a model, so they travel with its weights."""
 
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -19,9 +19,8 @@ class Moments(eqx.Module):
     @classmethod
     def start(cls, shape: tuple[int, ...] = (), variance: float = 1.0) -> Self:
         """Return statistics that the first batch replaces entirely."""
-        return cls(
-            np.zeros(shape, np.float32), np.full(shape, variance, np.float32), np.zeros((), np.float32)
-        )  # type: ignore[arg-type]
+        arrays: list[Any] = [np.zeros(shape), np.full(shape, variance), np.zeros(())]
+        return cls(*(array.astype(np.float32) for array in arrays))
 
     @property
     def deviation(self) -> jax.Array:

@@ -54,7 +54,7 @@ class Targets(NamedTuple):
 
 
 class PPO(Algorithm):
-    """Settings left at None are chosen by `train` from the spaces, the budget and the kind of world."""
+    """`train` chooses the first five settings, if left at None, from the spaces, the budget and the world."""
 
     name: Literal["ppo"] = "ppo"
     rollout_steps: Count | None = None
@@ -65,6 +65,8 @@ class PPO(Algorithm):
     """How often an update goes through its rollout."""
     hidden: tuple[Count, ...] | None = None
     """The widths of the actor's hidden layers, and of the critic's."""
+    initial_std: Positive | None = None
+    """The first spread of continuous actions, whose bounds are -1 and 1."""
     activation: Activation = "relu"
     discount: Share = 0.995
     """Per decision (gamma)."""
@@ -76,8 +78,6 @@ class PPO(Algorithm):
     """A minibatch on which the policy has moved further than this pulls it back instead. None allows any."""
     entropy_weight: Weight = 0.0
     value_weight: Weight = 0.5
-    initial_std: Positive = 1.0
-    """The first spread of continuous actions, whose bounds are -1 and 1."""
     anneal: bool = True
     """Whether the learning rate falls in a straight line to 0 over the budget."""
     normalize_observations: bool = True
@@ -96,7 +96,7 @@ class PPO(Algorithm):
     def build_model(self, spec: BehaviorSpec, rng: np.random.Generator) -> ActorCritic:
         inputs = Inputs.of(spec.observations, self.normalize_observations)
         sizes = (inputs.size, *((64, 64) if self.hidden is None else self.hidden))
-        log_std: Any = np.full(spec.continuous_size, math.log(self.initial_std), np.float32)
+        log_std: Any = np.full(spec.continuous_size, math.log(self.initial_std or 1), np.float32)
         return ActorCritic(
             inputs=inputs,
             actor=MLP((*sizes, spec.continuous_size + sum(spec.branches)), self.activation, 0.01, rng),
@@ -164,10 +164,13 @@ class PPO(Algorithm):
         key: jax.Array,
     ) -> tuple[ActorCritic, Optimizer, dict[str, jax.Array]]:
         advantage, returns = self.targets(model, batch, valid)
+        spread = Moments.start().including(advantage, valid)
+        scale = spread.deviation
         if self.normalize_rewards:
             model = replace(model, returns=model.returns.including(returns, valid))
-        advantage = Moments.start().including(advantage, valid).normalize(advantage)
-        targets = Targets(advantage, model.returns.normalize(returns), valid)
+            # Once a task is solved, advantages are the critic's noise. At full size they would undo it.
+            scale = jnp.maximum(scale, 0.1 * model.returns.deviation)
+        targets = Targets((advantage - spread.mean) / scale, model.returns.normalize(returns), valid)
 
         def step(state: tuple[ActorCritic, Optimizer], rows: jax.Array) -> tuple[Any, Any]:
             model, optimizer = state

@@ -45,11 +45,12 @@ class Program:
         return self._compiled[shape](*args)
 
     def _build(self, args: tuple[Any, ...]) -> Callable[..., Any]:
-        if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+        config = jax.config.values
+        if config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]:
             return self._lower(args).compile()  # the user has told JAX how to cache
 
         leaves, inputs = jax.tree.flatten((args, {}))
-        context = (describe(self.device), _VERSIONS, os.environ.get("XLA_FLAGS"), jax.config.values)
+        context = (describe(self.device), _VERSIONS, os.environ.get("XLA_FLAGS"), config)
         shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
         shortcut = _hash(context, _SOURCE, self.identity, inputs, shapes)
         if self.identity is not None and (note := _read(shortcut)):
@@ -66,7 +67,7 @@ class Program:
             with suppress(Exception):
                 _write(name, serialize(compiled)[0])
         if self.identity is not None:
-            layout = lowered.out_tree.unflatten([0] * lowered.out_tree.num_leaves)
+            layout = jax.tree.map(lambda _: 0, lowered.out_info)
             _write(shortcut, json.dumps([name, layout]).encode())
         return compiled
 

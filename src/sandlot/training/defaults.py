@@ -6,9 +6,6 @@ from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.networks import Inputs
 from sandlot.learning.ppo import PPO
 
-# Each agent's share of a rollout: long enough for advantages to look well ahead before they bootstrap.
-_HORIZON = 64
-
 
 def default_steps(compiled: bool) -> int:
     """Return the budget of a run that names none."""
@@ -17,32 +14,40 @@ def default_steps(compiled: bool) -> int:
 
 def default_copies(compiled: bool, agents_per_copy: int, steps: int, algorithm: PPO) -> int:
     """Return how many copies of the world to run."""
-    # Any other copy may be costly to make, and a few dozen already hide the cost of calling the policy.
-    agents = min(_rollout_steps(algorithm, compiled, steps) // _HORIZON, 1024 if compiled else 32)
+    rollout_steps = _rollout_steps(algorithm, compiled, steps)
+    # 64 decisions each let advantages look well ahead. In a small rollout, variety is worth half of that.
+    agents = max(rollout_steps // 64, min(rollout_steps // 32, 16))
+    # An uncompiled copy may be costly to make, and a few dozen already hide the cost of calling the policy.
+    agents = min(agents, 1024 if compiled else 32)
     return max(1, agents // max(1, agents_per_copy))
 
 
 def resolve(algorithm: PPO, spec: BehaviorSpec, compiled: bool, steps: int) -> PPO:
     """Return `algorithm` with every open setting filled in."""
-    rollout_steps = _rollout_steps(algorithm, compiled, steps)
-    width = 64 if Inputs.of(spec.observations, normalize=False).size <= 32 else 128
+    inputs = Inputs.of(spec.observations, normalize=False).size
+    rollout_steps = _rollout_steps(algorithm, compiled, steps, inputs)
+    width = 64 if inputs <= 32 else 128
     chosen = {
         "rollout_steps": rollout_steps,
         "minibatch_size": min(rollout_steps, max(64, math.ceil(rollout_steps / 8))),
         "passes": 4 if _plentiful(compiled, steps) else 6,
         "hidden": (width, width),
+        # Wide noise finds distant rewards, but over many actions at once it only drowns the signal.
+        "initial_std": max(1.0, 2 / math.sqrt(spec.continuous_size)) if spec.continuous_size else 1.0,
     }
     still_open = {name: value for name, value in chosen.items() if getattr(algorithm, name) is None}
     return algorithm.model_copy(update=still_open)
 
 
-def _rollout_steps(algorithm: PPO, compiled: bool, steps: int) -> int:
+def _rollout_steps(algorithm: PPO, compiled: bool, steps: int, inputs: int = 1) -> int:
     """A larger budget buys both more updates and steadier ones: each grows with its square root."""
     if algorithm.rollout_steps is not None:
         return algorithm.rollout_steps
     ideal = math.sqrt(steps) * (6 if _plentiful(compiled, steps) else 3)
+    # Huge observations get fewer steps, so that a rollout holds about 2**24 numbers at most.
+    ideal = min(ideal, 32_768, 2**24 / max(inputs, 1))
     # Powers of two let runs with similar budgets share a compiled update.
-    size = 2 ** round(math.log2(min(max(ideal, 64), 32_768)))
+    size = 2 ** round(math.log2(max(ideal, min(512, steps / 8), 8)))
     return max(size, algorithm.minibatch_size or 1)
 
 

@@ -60,27 +60,33 @@ class Experience:
         self.columns["discrete"][rows] = actions.discrete
         self.columns["log_prob"][rows] = log_prob
 
-    def take(self, count: int) -> Batch:
-        """Remove the oldest `count` closed decisions, and return them as a batch."""
+    def take(self, size: int) -> list[Batch]:
+        """Remove closed decisions, oldest first, in as many batches of `size` as they fill."""
+        if self.closed < size:
+            return []
         closed = np.flatnonzero(self.next[: self.rows] != NONE)
-        taken, left = closed[:count], closed[count:]
-        links = self.next[taken]
-        terminated = links == TERMINATED
-        following = np.where(terminated, taken, links - self.first)
+        end = len(closed) - len(closed) % size
+        place = np.empty(self.rows, np.int32)
+        batches = [self._gather(rows, place) for rows in closed[:end].reshape(-1, size)]
+        self._carry_over(closed[end:])
+        return batches
 
-        place = np.full(self.rows, NONE, np.int32)  # of each row in the batch
-        place[taken] = np.arange(len(taken))
+    def _gather(self, rows: np.ndarray, place: np.ndarray) -> Batch:
+        """Copy closed rows into a batch. `place` is scratch space for where each row of the table goes."""
+        links = self.next[rows]
+        terminated = links == TERMINATED
+        following = np.where(terminated, rows, links - self.first)
+        place[following] = NONE
+        place[rows] = np.arange(len(rows))
         beyond = following[place[following] == NONE]
-        place[beyond] = len(taken) + np.arange(len(beyond))
-        seen = np.concatenate([taken, beyond])
-        batch = Batch(
+        place[beyond] = len(rows) + np.arange(len(beyond))
+        seen = np.concatenate([rows, beyond])
+        return Batch(
             obs={name: column.take(seen, axis=0) for name, column in self.obs.items()},
             terminated=terminated,
             next=place[following],
-            **{name: column.take(taken, axis=0) for name, column in self.columns.items()},
+            **{name: column.take(rows, axis=0) for name, column in self.columns.items()},
         )
-        self._carry_over(left)
-        return batch
 
     def _carry_over(self, closed: np.ndarray) -> None:
         """Keep only these closed rows, their successors and the open rows, in order and under new ids."""

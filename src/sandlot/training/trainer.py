@@ -4,6 +4,7 @@ import numpy as np
 
 from sandlot.core.environment import Actions, Step
 from sandlot.core.errors import NonFiniteError, SettingsError
+from sandlot.learning.batch import Batch
 from sandlot.learning.learner import Learner
 from sandlot.learning.ppo import PPO
 from sandlot.training.experience import Experience
@@ -39,19 +40,19 @@ class Trainer:
             self._refuse_group_rewards(step)
         self.experience.observe(step)
         # Updating before answering means that the answers come from the policy that will learn from them.
-        while self.experience.closed >= self._rollout_steps:
-            self._update(self.steps / self.budget if progress is None else progress)
+        for batch in self.experience.take(self._rollout_steps):
+            self._update(batch, self.steps / self.budget if progress is None else progress)
         actions, log_prob = self.learner.explore(step.decisions.obs, step.decisions.mask)
         self.experience.answer(actions, log_prob)
         self.steps += len(log_prob)
         return actions
 
-    def _update(self, progress: float) -> None:
+    def _update(self, batch: Batch, progress: float) -> None:
         lr = self._algorithm.optimizer.lr
         if self._algorithm.anneal:
             lr *= max(0.0, 1.0 - progress)
         try:
-            self.losses = self.learner.learn(self.experience.take(self._rollout_steps), lr)
+            self.losses = self.learner.learn(batch, lr)
         except NonFiniteError as error:
             raise NonFiniteError(f"At step {self.steps}, in update {self.updates + 1}: {error}") from None
         self.updates += 1
