@@ -97,7 +97,7 @@ def test_a_plain_class_is_trained_evaluated_and_loaded(command, here, monkeypatc
 
 
 def test_options_win_over_assignments_and_those_over_the_file(command):
-    Path("s.yaml").write_text("target: roller\nsteps: 9M\nseed: 1\ncompiled: no\ncopies: 4\nalgorithm: ppo\n")
+    Path("s.yaml").write_text("target: roller\nsteps: 9M\nseed: 1\ncompiled: no\ncopies: 4\nalgorithm: PPO\n")
     assert command("train --config s.yaml --set seed=5 --set steps=5M --steps 3e2 --out a")[0] == 0
     assert command("train --config a/settings.yaml --set algorithm.optimizer.lr=3e-4 --out b")[0] == 0
     assert Path("b/settings.yaml").read_text().startswith("target: roller\nsteps: 300\nseed: 5\ncopies: 4\n")

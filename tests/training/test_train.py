@@ -2,6 +2,7 @@ import json
 import os
 import random
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import sandlot
 from sandlot.bridges.gymnasium import GymSource
-from sandlot.core.errors import CheckpointError, NonFiniteError, SettingsError
+from sandlot.core.errors import CheckpointError, NonFiniteError, SettingsError, WorldError
 from sandlot.training.folder import RunFolder
 from sandlot.training.settings import RunSettings
 from sandlot.training.settings_file import read_settings
@@ -114,6 +115,12 @@ def test_a_ready_environment_of_ours_trains_but_is_not_evaluated():
     run = train(GymSource(lambda: counter).open(1, 0), steps=300)
     assert (run.steps, run.eval_return, counter.closed) == (300, None, False)
     assert sandlot.evaluate(run, target=Counter, episodes=2).mean == 3
+
+
+def test_an_environment_in_which_nobody_decides_is_refused():
+    silent = SimpleNamespace(behaviors={}, copies=1, compiled=False, reset=dict, step=lambda actions: {})
+    with pytest.raises(WorldError, match="No agent has asked for a decision"):
+        train(silent)
 
 
 def test_every_kind_of_space_trains_and_predicts_with_no_wrapper():

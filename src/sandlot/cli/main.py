@@ -68,7 +68,7 @@ def train(
     from sandlot.training.settings_file import read_assignments, read_settings
     from sandlot.training.train import train_with
 
-    options = {"steps": steps, "seed": seed, "stop_at": stop_at, "algorithm": algo and {"name": algo.lower()}}
+    options = {"steps": steps, "seed": seed, "stop_at": stop_at, "algorithm": algo and {"name": algo}}
     data = merged(read_settings(config) if config else {}, read_assignments(assignments or ()))
     settings = RunSettings(**merged(data, {k: v for k, v in options.items() if v is not None}))
     with results_only(json):

@@ -1,5 +1,6 @@
 """What the commands print. It is all plain text, so nothing that a user wrote is read as markup."""
 
+import io
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ from sandlot.core.errors import SandlotError
 
 def report(result: dict[str, Any] | list[str]) -> None:
     """Print a command's result: facts as one JSON object, or lines."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot hold every name
     print(json.dumps(result) if isinstance(result, dict) else "\n".join(result))
 
 

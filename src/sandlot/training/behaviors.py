@@ -129,7 +129,7 @@ def _build(data: Mapping[str, Any], where: str) -> Algorithm:
 
 def _checked(value: Any, where: str, may_be_fixed: bool) -> Any:
     if isinstance(value, str):
-        return _build({"name": value}, where)
+        return _build({"name": value.lower()}, where)
     if isinstance(value, Algorithm) or (
         may_be_fixed and not isinstance(value, type) and hasattr(value, "act")
     ):

@@ -97,19 +97,21 @@ class Epochs:
             result, run = self._finish()
         elif self._is_evaluation_due():
             result, run = self._evaluate()
+        self.folder.log(self._metrics(by_behavior, result))
+        return run
 
-        line: dict[str, Any] = {"epoch": self.epoch, "steps": loop.steps, "seconds": self.seconds}
-        line |= {"steps_per_second": loop.steps / self.seconds, "eval_return": result and result.mean}
-        line |= (
-            {"eval_episodes": len(result.returns), "eval_capped": int(result.capped.sum())} if result else {}
-        )
+    def _metrics(self, by_behavior: dict[str, dict[str, Any]], result: Evaluation | None) -> dict[str, Any]:
+        line: dict[str, Any] = {"epoch": self.epoch, "steps": self.loop.steps, "seconds": self.seconds}
+        line["steps_per_second"] = self.loop.steps / self.seconds
+        line["eval_return"] = result.mean if result else None
+        if result:
+            line |= {"eval_episodes": len(result.returns), "eval_capped": int(result.capped.sum())}
         for name, metrics in by_behavior.items():
             if len(by_behavior) > 1:
-                metrics["eval_return"] = result and result.means.get(name)
+                metrics["eval_return"] = result.means.get(name) if result else None
                 metrics = {f"{name}/{key}": value for key, value in metrics.items()}
             line |= metrics
-        self.folder.log(line)
-        return run
+        return line
 
     def _is_evaluation_due(self) -> bool:
         allowed = self.plan.evaluate and self.target.evaluable == "anytime"

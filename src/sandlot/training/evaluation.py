@@ -67,11 +67,13 @@ def evaluate(
     def actor_for(name: str, spec: BehaviorSpec) -> Actor:
         if name in others:
             return deepcopy(others[name])
-        # A single policy may drive a single behaviour of any name.
-        learner = next(iter(learners.values())) if alone and not met else learners.get(name)
-        if learner is None or (alone and met):
-            raise SettingsError(f"The world has the behaviour {name!r}, for which the run holds no policy.")
         met.append(name)
+        if alone and len(met) > 1:
+            raise SettingsError(f"The world has the behaviours {met}, but the run holds only one policy.")
+        # A single policy may drive a single behaviour of any name.
+        learner = next(iter(learners.values())) if alone else learners.get(name)
+        if learner is None:
+            raise SettingsError(f"The world has the behaviour {name!r}, for which the run holds no policy.")
         check_fit(name, learner, spec)
         return learner.actor(request.sample, derive(request.seed, f"actor {name}"))
 
@@ -120,7 +122,7 @@ def _find_world(
     folder = next((path for path in checkpoint.path.parents[:3] if (path / RECORD).exists()), None)
     saved = RunSettings(**read_settings(folder / SETTINGS)) if folder else RunSettings()
     # A world that compiled once may not any more, and that is no reason to refuse it.
-    changes = {"world": merged(saved.world, world), "compiled": saved.compiled is not False and None}
+    changes = {"world": merged(saved.world, world), "compiled": None if saved.compiled else saved.compiled}
     settings = saved.model_copy(update=changes)
     if target is not None:
         return find_target(target, settings), settings

@@ -17,12 +17,14 @@ THOROUGH = 100  # episodes
 class Prices(NamedTuple):
     """What evaluation costs, in units of one training step."""
 
+    opening: float
     step: float
     call: float
 
 
 # A compiled world's steps cost less than learning from them, and far less than a call.
-COMPILED, PYTHON = Prices(step=0.5, call=30), Prices(step=1, call=2)
+COMPILED = Prices(opening=10_000, step=0.5, call=30)
+PYTHON = Prices(opening=50, step=1, call=2)
 
 
 class Judge:
@@ -67,7 +69,9 @@ class Judge:
     ) -> tuple[Evaluation, Evaluation | None]:
         """Evaluate the final policy and its rival on the same fresh episodes, as many as are affordable."""
         each = (self._earned * (self._share + FINAL_SHARE) - self._spent) / (2 if earlier else 1)
-        episodes = max(self._episodes, min(THOROUGH, int(self._episodes * each / max(self._expected, 1))))
+        opening = self._prices.opening
+        affordable = int(self._episodes * (each - opening) / max(self._expected - opening, 1))
+        episodes = max(self._episodes, min(THOROUGH, affordable))
         rival = self._evaluate(earlier, episodes, "final") if earlier else None
         return self._evaluate(latest, episodes, "final"), rival
 
@@ -77,7 +81,7 @@ class Judge:
         return result
 
     def _cost(self, steps: float, calls: float) -> float:
-        return self._prices.step * steps + self._prices.call * calls
+        return self._prices.opening + self._prices.step * steps + self._prices.call * calls
 
 
 def beats(earlier: Evaluation, later: Evaluation) -> bool:

@@ -69,8 +69,10 @@ class RunSettings(Settings):
 
     @field_validator("algorithm", mode="before")
     @classmethod
-    def _name_alone(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
+    def _read_name(cls, value: Any) -> Any:
+        data = {"name": value} if isinstance(value, str) else value
+        named = isinstance(data, Mapping) and isinstance(data.get("name"), str)
+        return {**data, "name": data["name"].lower()} if named else data
 
     @model_validator(mode="after")
     def _check_stop_at(self) -> Self:

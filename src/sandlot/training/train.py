@@ -126,7 +126,8 @@ def _plan(asked: RunSettings, seed: int, target: Target, algorithm: Any) -> Plan
             f"A settings file cannot hold the {kind} in world, so the run will not remember its target."
         )
         chosen |= {"target": None, "world": {}}
-    return Plan(**chosen | {"compiled": compiled})
+    chosen["compiled"] = compiled
+    return Plan(**chosen)
 
 
 def _plain(value: Any) -> Any:

@@ -129,7 +129,7 @@ def _forget(names: Iterable[str]) -> None:
     for name in names:
         while name and sys.modules.pop(name, None):
             name, _, child = name.rpartition(".")
-            package = getattr(sys.modules.get(name), "__dict__", {})
+            package: dict[str, Any] = getattr(sys.modules.get(name), "__dict__", {})
             package.pop(child, None)
             if package.get("__file__"):
                 break
