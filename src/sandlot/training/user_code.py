@@ -127,9 +127,10 @@ def _imported() -> dict[str, str]:
 def _forget(names: Iterable[str]) -> None:
     """Take modules out of `sys.modules`, along with the plain folders that served as their packages."""
     for name in names:
-        while name and sys.modules.pop(name, None):
+        while name in sys.modules:
+            del sys.modules[name]
             name, _, child = name.rpartition(".")
-            package: dict[str, Any] = getattr(sys.modules.get(name), "__dict__", {})
+            package = vars(sys.modules[name]) if name in sys.modules else {}
             package.pop(child, None)
             if package.get("__file__"):
                 break
