@@ -86,9 +86,7 @@ class Academy:
 
     def _deliver(self) -> None:
         engine = self._engine
-        if not any(
-            len(each.decisions.slots) or len(each.endings.slots) for each in engine.behaviors.values()
-        ):
+        if not any(behavior.has_news for behavior in engine.behaviors.values()):
             return
         steps: dict[str, Step] = engine.take_steps()
         check_steps(steps, engine.specs, self.ticks)

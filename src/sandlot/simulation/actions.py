@@ -1,10 +1,11 @@
 """What hooks see of actions."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sandlot.core.errors import WorldError
+from sandlot.simulation.fields import guarded
 
 Values = TypeVar("Values", float, np.ndarray)
 
@@ -31,36 +32,28 @@ class ActionMask:
 class Action:
     """One agent's action: `continuous` floats in [-1, 1], and one `discrete` choice per branch."""
 
+    __slots__ = ("_mask", "continuous", "discrete")
+    continuous: np.ndarray
+    discrete: np.ndarray
+    _mask: ActionMask
+
     def __init__(self, continuous: np.ndarray, discrete: np.ndarray, mask: ActionMask) -> None:
-        self._continuous = continuous
-        self._discrete = discrete
-        self._mask = mask
+        for name, value in (("continuous", continuous), ("discrete", discrete), ("_mask", mask)):
+            object.__setattr__(self, name, value)
 
-    @property
-    def continuous(self) -> np.ndarray:
-        return self._continuous
-
-    @continuous.setter
-    def continuous(self, values: np.ndarray) -> None:
-        self._continuous[:] = values
-
-    @property
-    def discrete(self) -> np.ndarray:
-        return self._discrete
-
-    @discrete.setter
-    def discrete(self, values: np.ndarray) -> None:
-        self._discrete[:] = values
+    def __setattr__(self, name: str, values: Any) -> None:
+        """Assignment copies, as it does for an array field: these arrays are rows of the behaviour's table."""
+        guarded(getattr(self, name))[...] = values
 
     def allowed(self, branch: int, index: int) -> bool:
         """Whether the mask of the latest decision allowed this choice."""
         return self._mask._allowed[self._mask._place(branch, index)]
 
     def _zero(self) -> None:
-        for index in range(len(self._continuous)):
-            self._continuous[index] = 0.0
-        for index in range(len(self._discrete)):
-            self._discrete[index] = 0
+        for index in range(len(self.continuous)):
+            self.continuous[index] = 0.0
+        for index in range(len(self.discrete)):
+            self.discrete[index] = 0
 
 
 def scale_action(x: Values, low: float, high: float) -> Values:

@@ -97,7 +97,7 @@ class Agents(Generic[A]):
             census.first_free += 1
         agent = self._slots[census.first_free]
         census.match.population_changed = True
-        agent._life.newborn = True
+        agent._life.born_at = census.match.clock
         self._fill(agent)
         agent._begin_if_started()
         return agent
@@ -111,7 +111,7 @@ class Agents(Generic[A]):
     def _next(self, index: int) -> int:
         while index < self.capacity:
             life = self._slots[index]._life
-            if life.enabled and not life.newborn:
+            if life.enabled and life.born_at != self._census.match.clock:
                 break
             index += 1
         return index
@@ -125,7 +125,7 @@ class Agents(Generic[A]):
         """Go back to the starting count. No episode is open."""
         for agent in self._slots:
             life = agent._life
-            life.newborn = False
+            life.born_at = -1
             if life.index >= self.count:
                 if life.taken:
                     life.free_slot()

@@ -21,7 +21,7 @@ class Arena:
 
     rng: Rng
     _match: Match
-    _everyone: list[Agent]  # every slot of every `Agents`, in the order declared
+    _everyone: tuple[Agent, ...]  # every slot of every `Agents`, in the order declared
     _all_groups: tuple[Agents[Any], ...]
     _groups: ClassVar[dict[str, Agents[Any]]] = {}
     _fields: ClassVar[dict[str, Field]] = {}
@@ -54,7 +54,7 @@ class Arena:
     @property
     def time(self) -> int:
         """Ticks in this episode, the current one included."""
-        return self._match.ticks
+        return self._match.clock - self._match.began_at
 
     def _end(self, ending: int) -> None:
         self._match.ending = max(self._match.ending, ending)

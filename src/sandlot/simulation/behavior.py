@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from sandlot.core.errors import NonFiniteError, SpaceError, WorldError
 from sandlot.core.specs import BehaviorSpec
 from sandlot.simulation.actions import Action, ActionMask
 from sandlot.simulation.agent import Agent
-from sandlot.simulation.fields import guarded
 from sandlot.simulation.outbox import Outbox, Width
 from sandlot.simulation.state import ABANDONED, TERMINATED
 
@@ -29,10 +28,11 @@ class Behavior:
                 )
         self.name = name
         self.branches = tuple(int(count) for count in first.discrete_branches)
+        self._limits = np.array(self.branches, np.uint64)
         self.period = int(first.decision_period)
         self.classes = list(dict.fromkeys(map(type, agents)))
         self.continuous = np.zeros((len(agents), first.continuous_actions))
-        self.discrete = guarded(np.zeros((len(agents), len(self.branches)), np.int64))
+        self.discrete = np.zeros((len(agents), len(self.branches)), np.int64)
         self.copy_of = np.array(copy)
         self.team_of = np.array([agent.team for agent in agents])
         self.group_of = np.full(len(agents), -1)
@@ -42,6 +42,7 @@ class Behavior:
 
         masked = any(cls.collect_action_masks is not Agent.collect_action_masks for cls in self.classes)
         self.width = Width(int(first.observation_size) or -1)
+        self.size = -1  # the same, once known: quicker to read in a compiled world
         self.decisions = Outbox(self.width, masked)
         self.endings = Outbox(self.width, masked)
         starts = np.cumsum((0, *self.branches))
@@ -55,28 +56,47 @@ class Behavior:
 
     def spec(self) -> BehaviorSpec:
         """Its spaces. They are known once it has observed."""
-        return BehaviorSpec.of(self.width.size, self.continuous.shape[1], self.branches, self.period)
+        return BehaviorSpec.of(self.size, self.continuous.shape[1], self.branches, self.period)
 
     def take_step(self) -> Step | None:
         """Empty the outboxes. Return None if nothing has ever been observed."""
-        if self.width.size < 0:
-            return None
-        kinds = _take(self.endings.kinds)
-        ends = (kinds != TERMINATED, kinds != ABANDONED, _take(self.endings.outcomes))
-        endings = Endings(*self._take_columns(self.endings)[1], *ends)
-        self.waiting, columns = self._take_columns(self.decisions)
-        self.waiting_count = len(columns[0])
-        return Step(endings, Reports(*columns))
-
-    def _take_columns(self, outbox: Outbox) -> tuple[Any, tuple[Any, ...]]:
-        slot = _take(outbox.slots)
-        count = len(slot)
+        if self.size < 0:
+            self.size = self.width.size
+            if self.size < 0:
+                return None
+        slot, kinds, outcomes = (
+            self._endings.slots.take(),
+            self._endings.kinds.take(),
+            self._endings.outcomes.take(),
+        )
+        columns = self._take_columns(self._endings, slot, slot)
+        endings = Endings(*columns, kinds != TERMINATED, kinds != ABANDONED, outcomes)
+        slot = self._decisions.slots.take()
         # Slots report in order, so a full batch needs no gathering.
-        rows = slice(None) if count == len(self.copy_of) else slot
-        obs = {"obs": _take(outbox.obs).reshape(count, self.width.size)}
-        mask = _take(outbox.masks).view(bool).reshape(count, sum(self.branches)) if outbox.masked else None
-        rewards = _take(outbox.rewards), self.no_rewards[:count], _take(outbox.elapsed)
-        return rows, (slot, obs, mask, *rewards, self.copy_of[rows], self.team_of[rows], self.group_of[rows])
+        self.waiting = slice(None) if len(slot) == len(self.copy_of) else slot
+        self.waiting_count = len(slot)
+        return Step(endings, Reports(*self._take_columns(self._decisions, slot, self.waiting)))
+
+    def _take_columns(self, outbox: Any, slot: np.ndarray, rows: Any) -> tuple[Any, ...]:
+        count = len(slot)
+        obs = {"obs": outbox.obs.take().reshape(count, self.size)}
+        mask = outbox.masks.take().reshape(count, sum(self.branches)) if outbox.masked else None
+        rewards = outbox.rewards.take(), self.no_rewards[:count], outbox.elapsed.take()
+        return slot, obs, mask, *rewards, self.copy_of[rows], self.team_of[rows], self.group_of[rows]
+
+    @property
+    def has_news(self) -> bool:
+        return bool(len(self._decisions.slots) or len(self._endings.slots))
+
+    # Looked up once, after compiling has put its own columns in place.
+
+    @cached_property
+    def _decisions(self) -> Any:
+        return self.decisions.columns()
+
+    @cached_property
+    def _endings(self) -> Any:
+        return self.endings.columns()
 
     def chosen(self) -> Actions:
         """The actions that the waiting agents hold now."""
@@ -84,23 +104,24 @@ class Behavior:
 
     def apply(self, actions: Actions) -> None:
         """Check the answers to the last decisions, and hand them to their agents."""
-        for values, table in zip(actions, (self.continuous, self.discrete), strict=True):
-            expected = (self.waiting_count, table.shape[1])
-            if expected[1] and np.shape(values) != expected:
-                raise SpaceError(
-                    f"{self.name} needs actions of shape {expected}, but got {np.shape(values)}."
-                )
+        continuous, discrete = actions
         if self.continuous.shape[1]:
-            if not np.isfinite(actions.continuous).all():
-                raise NonFiniteError(
-                    self._blame(actions.continuous, ~np.isfinite(actions.continuous), "finite")
-                )
-            self.continuous[self.waiting] = actions.continuous.clip(-1.0, 1.0)
+            self._check_shape(continuous, self.continuous)
+            if not np.isfinite(continuous).all():
+                raise NonFiniteError(self._blame(continuous, ~np.isfinite(continuous), "finite"))
+            self.continuous[self.waiting] = continuous.clip(-1.0, 1.0)
         if self.branches:
-            outside = (actions.discrete < 0) | (actions.discrete >= self.branches)
-            if outside.any():
-                raise SpaceError(self._blame(actions.discrete, outside, f"from 0 and below {self.branches}"))
-            self.discrete[self.waiting] = actions.discrete
+            self._check_shape(discrete, self.discrete)
+            if discrete.dtype.kind not in "iu":
+                raise SpaceError(f"{self.name} needs whole numbers as choices, but got {discrete.dtype}.")
+            outside = discrete.astype(np.uint64) >= self._limits  # a negative one becomes too large
+            if np.count_nonzero(outside):
+                raise SpaceError(self._blame(discrete, outside, f"from 0 and below {self.branches}"))
+            self.discrete[self.waiting] = discrete
+
+    def _check_shape(self, values: np.ndarray, table: np.ndarray) -> None:
+        if values.shape != (expected := (self.waiting_count, table.shape[1])):
+            raise SpaceError(f"{self.name} needs actions of shape {expected}, but got {values.shape}.")
 
     def _blame(self, values: np.ndarray, wrong: np.ndarray, rule: str) -> str:
         row, index = np.argwhere(wrong)[0]
@@ -110,11 +131,3 @@ class Behavior:
 
 def _distinct(agents: Sequence[Agent], setting: str) -> list[Any]:
     return list({id(value): value for value in (getattr(agent, setting) for agent in agents)}.values())
-
-
-def _take(column: Any) -> np.ndarray:
-    if not isinstance(column, array):  # a compiled world's column
-        return column.take()
-    values = np.array(column)
-    del column[:]
-    return values

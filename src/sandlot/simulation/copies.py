@@ -19,6 +19,7 @@ from sandlot.simulation.state import Census, Life, Match
 from sandlot.simulation.validation import check_classes, check_settings
 
 T = TypeVar("T", Agent, Arena)
+_READ_EACH_TICK = ("max_step", "decision_period", "repeat_actions", "team")
 MAX_AGENTS = 10_000_000
 
 
@@ -49,7 +50,7 @@ class Copies:
 
     def _build(self, cls: type[Arena], key: int) -> Arena:
         arena = self._blank(cls, {})
-        arena.rng, arena._match, arena._everyone = Rng(key), Match(), []
+        arena.rng, arena._match, arena._everyone = Rng(key), Match(), ()
         arena._all_groups = tuple(group._bind(Census(arena._match)) for group in cls._groups.values())
         starters = []
         for (name, declared), group in zip(cls._groups.items(), arena._all_groups, strict=True):
@@ -67,7 +68,7 @@ class Copies:
                     starters.append(agent)
                 group._slots.append(agent)
                 self._built += 1
-            arena._everyone += group._slots
+            arena._everyone += tuple(group._slots)
         for member in (arena, *arena._everyone):
             member.__init__()  # type: ignore[misc]
         for member in (arena, *starters):
@@ -78,6 +79,9 @@ class Copies:
         """Make an object whose `__init__` has yet to run, so that it can use `self.rng` and `self.arena`."""
         member = cls.__new__(cls)
         give_fields(member)
+        for name in _READ_EACH_TICK:
+            if type(value := getattr(cls, name, None)) in (int, bool):
+                setattr(member, name, value)  # Python finds it faster here than in the class
         for name, value in settings.items():
             setattr(member, name, value)
         for name, value in self._parameters.items():

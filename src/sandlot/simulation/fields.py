@@ -122,9 +122,12 @@ def as_number(kind: type, value: Any, where: str) -> Any:
 
 
 def give_fields(owner: Any) -> None:
-    """Give a new object its own copy of each default that can be changed in place."""
+    """Give a new object its own copy of each default."""
     for name, field in owner._fields.items():
         if isinstance(field.default, np.ndarray):
             vars(owner)[name] = guarded(field.default.copy())
-        elif isinstance(field.default, list | dict | set):
-            setattr(owner, name, copy.deepcopy(field.default))
+        else:
+            default = getattr(owner, name)
+            setattr(
+                owner, name, copy.deepcopy(default) if isinstance(default, list | dict | set) else default
+            )

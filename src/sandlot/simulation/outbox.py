@@ -1,8 +1,9 @@
 """Where the tick writes what agents report."""
 
-from array import array
 from dataclasses import dataclass
+from types import SimpleNamespace
 
+from sandlot.simulation.column import Column
 from sandlot.simulation.sensors import VectorSensor
 
 
@@ -20,11 +21,15 @@ class Outbox:
         self.width = width
         self.masked = masked
         self.by_heuristic = False
-        self.slots = array("q")
-        self.obs = array("f")
-        self.masks = array("B")
-        self.rewards = array("d")
-        self.elapsed = array("d")
-        self.kinds = array("q")  # endings only
-        self.outcomes = array("d")  # endings only
+        self.slots = Column("q")
+        self.obs = Column("f")
+        self.masks = Column("?")
+        self.rewards = Column("d")
+        self.elapsed = Column("d")
+        self.kinds = Column("q")  # endings only
+        self.outcomes = Column("d")  # endings only
         self.sensor = VectorSensor(self.obs)
+
+    def columns(self) -> SimpleNamespace:
+        """Its attributes as they are now. In a compiled world, these are quicker to read than its own."""
+        return SimpleNamespace(**{name: getattr(self, name) for name in vars(self)})

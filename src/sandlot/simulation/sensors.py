@@ -1,18 +1,18 @@
 """What hooks write observations to."""
 
-from array import array
 from typing import Any
 
 import numpy as np
 
 from sandlot.core.errors import WorldError
+from sandlot.simulation.column import Column
 from sandlot.simulation.fields import NUMBER
 
 
 class VectorSensor:
     """Collects a flat vector of numbers."""
 
-    def __init__(self, values: "array[float]") -> None:
+    def __init__(self, values: Column) -> None:
         self._values = values
 
     def add(self, *values: Any) -> None:
@@ -35,7 +35,7 @@ class VectorSensor:
             self._values.append(float(value))
         elif isinstance(value, np.ndarray):
             for element in value.flat:
-                self._values.append(element)
+                self._values.append(float(element))
         elif isinstance(value, tuple):
             self.add(*value)
         elif isinstance(value, list):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,57 +15,58 @@ ABANDONED, INTERRUPTED, TERMINATED = 1, 2, 3
 NO_WINNER = -1
 
 
+# Slots keep these small: as Python, a tick over many copies waits mostly on memory.
+@dataclass(slots=True, eq=False)
 class Match:
     """Where one arena stands."""
 
-    def __init__(self) -> None:
-        self.started = False
-        self.mid_tick = False  # between the decisions and the actions
-        self.ticks = 0  # in this episode
-        self.idle = 0  # ticks since anybody decided
-        self.ending = NOTHING
-        self.winner = NO_WINNER
-        self.asked = False  # for an ending, by anybody, since the last tick
-        self.population_changed = False
+    started: bool = False
+    clock: int = 0  # ticks begun, in all episodes
+    asked: bool = False  # for an ending, by anybody, since the last tick
+    began_at: int = 0  # the clock when this episode began
+    idle: int = 0  # ticks in a row in which nobody decided
+    idle_at: int = 0  # the last of them
+    ending: int = NOTHING
+    winner: int = NO_WINNER
+    population_changed: bool = False
 
 
+@dataclass(slots=True, eq=False)
 class Census:
     """Counts of the slots in one `Agents`."""
 
-    def __init__(self, match: Match) -> None:
-        self.match = match
-        self.enabled = 0
-        self.taken = 0
-        self.first_free = 0  # no slot before this one is free
+    match: Match
+    enabled: int = 0
+    taken: int = 0
+    first_free: int = 0  # no slot before this one is free
 
 
+@dataclass(slots=True, eq=False)
 class Life:
     """Where one agent stands."""
 
-    action: Action
-    slot: int  # among all agents of its behaviour, in all copies
-    decisions: Outbox
-    endings: Outbox
-
-    def __init__(self, census: Census, index: int, serial: int) -> None:
-        self.census = census
-        self.index = index
-        self.taken = False  # it holds its slot, though it may be disabled or dying
-        self.enabled = False
-        self.playing = False  # it has an open episode
-        self.newborn = False
-        self.dying = False
-        self.returning = False  # enabled again while its last episode was still open
-        self.request = NOTHING  # for the next tick
-        self.task = NOTHING  # in this tick
-        self.ending = NOTHING
-        self.closed = False  # its final observation is sent, and the rest is still to be cleared
-        self.steps = 0
-        self.reported_at = 0
-        self.episodes = 0
-        self.episode_id = serial
-        self.reward = 0.0
-        self.total_reward = 0.0
+    census: Census
+    index: int
+    episode_id: int
+    action: Action = field(init=False)
+    slot: int = field(init=False)  # among all agents of its behaviour, in all copies
+    decisions: Outbox = field(init=False)
+    endings: Outbox = field(init=False)
+    taken: bool = False  # it holds its slot, though it may be disabled or dying
+    enabled: bool = False
+    playing: bool = False  # it has an open episode
+    born_at: int = -1  # the clock when it was spawned
+    dying: bool = False
+    returning: bool = False  # enabled again while its last episode was still open
+    request: int = NOTHING  # for the next tick
+    task: int = NOTHING  # in this tick
+    ending: int = NOTHING
+    closed: bool = False  # its final observation is sent, and the rest is still to be cleared
+    steps: int = 0
+    reported_at: int = 0
+    episodes: int = 0
+    reward: float = 0.0
+    total_reward: float = 0.0
 
     def end(self, ending: int) -> None:
         if ending > self.ending:

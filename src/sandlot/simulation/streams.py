@@ -5,30 +5,35 @@ from typing import Any
 
 import numpy as np
 
+_NUMPY: Any = np.random.random.__self__  # type: ignore[attr-defined]
+_SMALL = np.random.SFC64(0)
+
 
 class Streams:
     """While it is entered, the two global generators draw from this world's own state."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         self._python = random.Random(seed.generate_state(8).tobytes()).getstate()
-        self._numpy: Any = np.random.RandomState(np.random.MT19937(seed)).get_state(legacy=False)
-        self._bits: Any = np.random.MT19937()
+        self._bits: Any = np.random.MT19937(seed)
+        self._gauss: Any = {**_SMALL.state, "has_gauss": 0, "gauss": 0.0}
 
     def swap(self, *_: Any) -> None:
         python, bits = random.getstate(), np.random.get_bit_generator()
-        numpy: Any = np.random.get_state(legacy=False)
         random.setstate(self._python)
+        # NumPy keeps a spare normal value outside the bit generator, and only hands it over together
+        # with that generator's state. With a small one standing in, this takes 2 us in place of 160.
+        _NUMPY._bit_generator = _SMALL
+        gauss = _NUMPY.get_state(legacy=False)
         np.random.set_bit_generator(self._bits)
-        if isinstance(key := self._numpy["state"].get("key"), np.ndarray):
-            self._numpy["state"]["key"] = key.tolist()  # NumPy reads a list several times faster
-        np.random.set_state(self._numpy)
-        self._python, self._numpy, self._bits = python, numpy, bits
+        _NUMPY._bit_generator = _SMALL
+        _NUMPY.set_state(self._gauss)
+        _NUMPY._bit_generator = self._bits
+        self._python, self._bits, self._gauss = python, bits, gauss
 
     __enter__ = __exit__ = swap
 
-    def twisters(self) -> list[tuple[Any, int, float | None]]:
-        """For Python's generator and NumPy's: the key, the position in it, and a waiting normal value."""
+    def twisters(self) -> list[tuple[list[int], int, float | None]]:
+        """For Python's generator and NumPy's: the key, the position in it, and the spare normal value."""
         _, (*key, index), gauss = self._python
-        numpy, state = self._numpy, self._numpy["state"]
-        waiting = numpy["gauss"] if numpy["has_gauss"] else None
-        return [(key, index, gauss), (list(map(int, state["key"])), state["pos"], waiting)]
+        state, spare = self._bits.state["state"], self._gauss["gauss"] if self._gauss["has_gauss"] else None
+        return [(key, index, gauss), (state["key"].tolist(), state["pos"], spare)]

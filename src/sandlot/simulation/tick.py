@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from sandlot.simulation.agent import Agent
     from sandlot.simulation.arena import Arena
     from sandlot.simulation.copies import Copies
-    from sandlot.simulation.outbox import Outbox
+    from sandlot.simulation.outbox import Outbox, Width
+    from sandlot.simulation.state import Life
 
 ADVANCE, OPEN, CLOSE, SETTLE, RESET, HEURISTICS = range(6)
 MAX_IDLE_TICKS = 100_000
@@ -24,34 +25,45 @@ MAX_IDLE_TICKS = 100_000
 
 def run(copies: Copies, command: int) -> None:
     """Carry out a command in every arena."""
+    if command == ADVANCE:
+        for arena in copies.arenas:
+            ended = arena._match.started and close_tick(arena)
+            if not open_tick(arena):
+                tick_on(arena, ended, copies)
+        return
     for arena in copies.arenas:
-        match = arena._match
-        if command == ADVANCE:
-            # Arenas tick on separately, which keeps batches full. An ending stops one too,
-            # so that no slot ends twice in a batch.
-            while True:
-                ended = match.mid_tick and close_tick(arena)
-                if open_tick(arena):
-                    match.idle = 0
-                    break
-                match.idle += 1
-                if match.idle >= MAX_IDLE_TICKS:
-                    raise WorldError(
-                        f"Nobody in {copies.name} has asked for a decision in {MAX_IDLE_TICKS:,} ticks. Give an "
-                        "agent a decision_period, call request_decision(), or end the episode when all are gone."
-                    )
-                if ended:
-                    break
-        elif command == OPEN:
+        if command == OPEN:
             open_tick(arena)
         elif command == CLOSE:
             close_tick(arena)
         elif command == HEURISTICS:
             run_heuristics(arena)
-        elif match.started and (match.asked or command == RESET):
+        elif arena._match.started and (arena._match.asked or command == RESET):
             if command == RESET:
                 arena._end(ABANDONED)
             end_episodes(arena)
+
+
+def tick_on(arena: Arena, ended: bool, copies: Copies) -> None:
+    """Run one arena until somebody decides, which keeps batches full.
+
+    An ending stops it too, so that no slot ends twice in a batch.
+    """
+    match = arena._match
+    while True:
+        # Idle ticks add up only while each follows the last.
+        match.idle = match.idle + 1 if match.idle_at == match.clock - 1 else 1
+        match.idle_at = match.clock
+        if match.idle >= MAX_IDLE_TICKS:
+            raise WorldError(
+                f"Nobody in {copies.name} has asked for a decision in {MAX_IDLE_TICKS:,} ticks. Give an "
+                "agent a decision_period, call request_decision(), or end the episode when all are gone."
+            )
+        if ended:
+            return
+        ended = close_tick(arena)
+        if open_tick(arena):
+            return
 
 
 def open_tick(arena: Arena) -> bool:
@@ -61,29 +73,24 @@ def open_tick(arena: Arena) -> bool:
         match.started = True
         arena.on_episode_begin()
         begin_episodes(arena)
-    match.mid_tick = True
-    match.ticks += 1
+    match.clock += 1
+
+    for agent in arena._everyone:
+        life = agent._life
+        if life.playing and life.enabled:
+            period = agent.decision_period
+            if period == 1 or (period > 1 and life.steps % period == 0):
+                life.task = DECIDE
+            else:
+                life.task = max(life.request, ACT if period and agent.repeat_actions else NOTHING)
+            life.request = NOTHING
+            life.steps += 1
 
     deciding = False
     for agent in arena._everyone:
         life = agent._life
-        if life.playing:
-            task = life.request
-            period = agent.decision_period
-            if period:
-                if life.steps % period == 0:
-                    task = DECIDE
-                elif task == NOTHING and agent.repeat_actions:
-                    task = ACT
-            life.task = task if life.enabled else NOTHING
-            life.request = NOTHING
-            life.newborn = False
-            life.steps += 1
-
-    for agent in arena._everyone:
-        life = agent._life
         if life.task == DECIDE:
-            report(agent, life.decisions, life.steps - 1)
+            report(agent, life, life.decisions, life.steps - 1)
             deciding = True
     return deciding
 
@@ -101,18 +108,14 @@ def close_tick(arena: Arena) -> bool:
     """Phases 6 and 7: act, move the world on, end episodes. Return whether any ended."""
     for agent in arena._everyone:
         life = agent._life
-        if life.task != NOTHING:
-            life.task = NOTHING
+        if life.task:
             agent.on_action_received(life.action)
-        if 0 < agent.max_step <= life.steps:
+        if life.steps >= agent.max_step > 0:
             life.end(INTERRUPTED)
     arena.on_tick()
-
-    match = arena._match
-    match.mid_tick = False
-    if 0 < arena.max_step <= match.ticks:
+    if arena.max_step and arena.time >= arena.max_step:
         arena._end(INTERRUPTED)
-    return match.asked and end_episodes(arena)
+    return arena._match.asked and end_episodes(arena)
 
 
 def end_episodes(arena: Arena) -> bool:
@@ -126,7 +129,7 @@ def end_episodes(arena: Arena) -> bool:
         life = agent._life
         ending = life.ending if life.ending == ABANDONED else max(life.ending, for_all)
         if life.playing and ending != NOTHING:
-            report(agent, life.endings, life.steps)
+            report(agent, life, life.endings, life.steps)
             life.endings.kinds.append(ending)
             life.endings.outcomes.append(outcome(for_all, winner, agent.team))
             life.episodes += int(ending != ABANDONED)
@@ -142,7 +145,7 @@ def end_episodes(arena: Arena) -> bool:
                 life.free_slot()
 
     if for_all != NOTHING:
-        match.ticks = 0
+        match.began_at = match.clock
     if match.population_changed:
         repopulate(arena, for_all != NOTHING)
     if for_all != NOTHING:
@@ -176,27 +179,29 @@ def begin_episodes(arena: Arena) -> None:
         agent._begin_if_started()
 
 
-def report(agent: Agent, outbox: Outbox, now: int) -> None:
+def report(agent: Agent, life: Life, outbox: Outbox, now: int) -> None:
     """Send an agent's observation, mask and pending reward."""
-    life = agent._life
     before = len(outbox.obs)
     agent.collect_observations(outbox.sensor)
-    size = len(outbox.obs) - before
-    if size != outbox.width.size:
-        if outbox.width.size >= 0:
-            raise WorldError(
-                f"{agent._describe()} observed {size} values where {outbox.width.size} are expected. "
-                "collect_observations must add the same number every time."
-            )
-        outbox.width.size = size
+    if len(outbox.obs) - before != outbox.width.size:
+        settle_width(agent, outbox.width, len(outbox.obs) - before)
     if outbox.masked:
         allowed = life.action._mask._allowed
         allowed[:] = True
         agent.collect_action_masks(life.action._mask)
         for flag in allowed:
-            outbox.masks.append(int(flag))
+            outbox.masks.append(flag)
     outbox.slots.append(life.slot)
     outbox.rewards.append(life.reward)
     outbox.elapsed.append(now - life.reported_at)
     life.reward = 0.0
     life.reported_at = now
+
+
+def settle_width(agent: Agent, width: Width, size: int) -> None:
+    if width.size >= 0:
+        raise WorldError(
+            f"{agent._describe()} observed {size} values where {width.size} are expected. "
+            "collect_observations must add the same number every time."
+        )
+    width.size = size

@@ -5,10 +5,11 @@ import math
 from sandlot import Action, Agent, VectorSensor
 
 GRAVITY = 9.8
-POLE_MASS = 0.1
-TOTAL_MASS = 1.1
-HALF_LENGTH = 0.5
 FORCE = 10.0
+HALF_LENGTH = 0.5
+TOTAL_MASS = 1.1
+POLE_MOMENT = 0.1 * HALF_LENGTH / TOTAL_MASS  # of the pole's mass, as a share of all
+INERTIA = HALF_LENGTH * 4 / 3
 DT = 0.02
 MAX_X = 2.4
 MAX_ANGLE = math.radians(12)
@@ -37,11 +38,11 @@ class CartPole(Agent):
     def on_action_received(self, action: Action) -> None:
         force = FORCE if action.discrete[0] else -FORCE
         sin, cos = math.sin(self.angle), math.cos(self.angle)
-        push = (force + POLE_MASS * HALF_LENGTH * self.spin * self.spin * sin) / TOTAL_MASS
-        turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4 / 3 - POLE_MASS * cos * cos / TOTAL_MASS))
+        push = force / TOTAL_MASS + POLE_MOMENT * self.spin * self.spin * sin
+        turn = (GRAVITY * sin - cos * push) / (INERTIA - POLE_MOMENT * cos * cos)
 
         self.x += DT * self.speed
-        self.speed += DT * (push - POLE_MASS * HALF_LENGTH * turn * cos / TOTAL_MASS)
+        self.speed += DT * (push - POLE_MOMENT * turn * cos)
         self.angle += DT * self.spin
         self.spin += DT * turn
 

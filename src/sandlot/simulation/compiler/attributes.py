@@ -25,6 +25,7 @@ from sandlot.simulation.compiler.layout import (
     Member,
     Number,
     Opaque,
+    Part,
     Row,
     Slot,
 )
@@ -34,7 +35,6 @@ from sandlot.simulation.compiler.numba_types import (
     ColumnType,
     Object,
     ObjectList,
-    follow,
     plain,
     word_at,
 )
@@ -48,8 +48,6 @@ _NUMBERS = {bool: types.boolean, int: types.int64, float: types.float64}
 def plan_get(owner: Object | ColumnType, name: str) -> Plan:
     compilation = owner.compilation
     if isinstance(owner, ColumnType):
-        if name != "append":
-            raise Refusal(f"it uses {name} of an array.array")
         return Plan(
             Callee(compilation, name, (None, owner)), [owner], lambda context, builder, values: values[0]
         )
@@ -96,7 +94,7 @@ def plan_set(owner: Object, name: str, value: Any) -> Plan:
     slot = owner.layout.slots.get(name, Slot(None, maybe_absent=True))
     if isinstance(slot.kind, Grid) and in_place:
         return Plan(types.none, [owner, value], lambda context, builder, values: context.get_dummy_value())
-    if isinstance(slot.kind, Grid) and slot.kind.shape is not None:
+    if isinstance(slot.kind, Grid) and slot.kind.assignable:
         return _plan_copy(owner, name, value)
 
     wide = _widened(owner, name, slot, value)
@@ -165,8 +163,8 @@ def plan_append(column: ColumnType) -> Plan:
             call_back(builder, GROW, builder.ptrtoint(address, WORD))
             still_full = builder.icmp_signed(">=", count, builder.load(room))
             raise_if(context, builder, still_full, MemoryError, "There is no room for more observations.")
-        data = builder.inttoptr(builder.load(address), values[1].type.as_pointer())
-        builder.store(values[1], builder.gep(data, [count]))
+        data = builder.inttoptr(builder.load(address), context.get_data_type(item).as_pointer())
+        context.pack_value(builder, item, values[1], builder.gep(data, [count]))
         builder.store(builder.add(count, WORD(1)), length)
         return context.get_dummy_value()
 
@@ -180,16 +178,16 @@ def _type_of(kind: Kind | None, owner: Object) -> Any:
             return _NUMBERS[cls]
         case Member(of):
             return typeof(next(iter(compilation.program.layouts[of].cls)))  # type: ignore[call-overload]
-        case Link(to):
+        case Link(to) | Part(to, None):
             return compilation.object_type(to)
-        case Links(to):
-            return ObjectList(compilation, f"list of {compilation.object_type(to)}", to)
+        case Links(to) | Part(to):
+            return ObjectList(compilation, f"list of {compilation.object_type(to)}", kind)
         case Row(classes):
             return types.BaseTuple.from_types([_NUMBERS[cls] for cls in classes])
         case Grid(dtype, ndim):
             return types.Array(from_dtype(np.dtype(dtype)), ndim, "C")
         case Column(typecode):
-            return ColumnType(compilation, "array.array", typecode)
+            return ColumnType(compilation, "Column", typecode)
         case Constant(value=value):
             return typeof(value).copy(readonly=True) if isinstance(value, np.ndarray) else typeof(value)
     return types.none
@@ -226,7 +224,9 @@ def _load(context: Any, builder: Any, kind: Kind | None, numba_type: Any, word: 
         case Number() | Member():
             return builder.load(word)
         case Link() | Links() | Column():
-            return follow(builder, word)
+            return word_at(builder, word, builder.load(word))
+        case Part():
+            return word
         case Row(classes):
             words = (word_at(builder, word, offset) for offset in range(len(classes)))
             items = [

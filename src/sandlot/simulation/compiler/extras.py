@@ -37,15 +37,23 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
     if operation is operator.getitem:
         mixed = isinstance(kinds[0], types.Tuple) and not isinstance(operands[1], types.Literal)
         if mixed and isinstance(kinds[1], types.Integer) and (item := _unified(kinds[0])):
-            return compilation.plan_routine(routine(library.item), [types.UniTuple(item, len(kinds[0])), kinds[1]])
+            return compilation.plan_routine(
+                routine(library.item), [types.UniTuple(item, len(kinds[0])), kinds[1]]
+            )
         return None
     if operation is operator.matmul:
         return compilation.plan_routine(routine(library.dot), kinds)
     has_array = any(isinstance(each, types.Array) for each in kinds)
-    if any(isinstance(each, types.BaseTuple | types.List) for each in kinds) and (has_array or operation in _FUNCTIONS):
+    if any(isinstance(each, types.BaseTuple | types.List) for each in kinds) and (
+        has_array or operation in _FUNCTIONS
+    ):
         function = cpu_target.typing_context.resolve_value_type(operation)
         plan = compilation.plan_routine(routine(library.on_arrays), [function, *kinds])
-        return Plan(plan.result, kinds, lambda c, builder, values: plan.build(c, builder, [c.get_dummy_value(), *values]))
+        return Plan(
+            plan.result,
+            kinds,
+            lambda c, builder, values: plan.build(c, builder, [c.get_dummy_value(), *values]),
+        )
     return None
 
 
@@ -55,4 +63,6 @@ def _unified(items: Any) -> Any:
 
 
 def _cast(result: Any, operand: Any) -> Plan:
-    return Plan(result, [operand], lambda context, builder, values: context.cast(builder, values[0], operand, result))
+    return Plan(
+        result, [operand], lambda context, builder, values: context.cast(builder, values[0], operand, result)
+    )

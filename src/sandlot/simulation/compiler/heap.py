@@ -19,13 +19,14 @@ from sandlot.simulation.compiler.layout import (
     Links,
     Member,
     Number,
+    Part,
     Row,
     Slot,
 )
 
 
 class Heap:
-    """The objects, class by class, and then their lists and arrays. Places are counted in words.
+    """The objects, class by class with their parts inside, and then their lists and arrays. Places are counted in words.
 
     Objects refer to each other by distance, so a copy of the words is a copy of the world.
     Only the columns of the outboxes, which grow, lie outside.
@@ -34,10 +35,17 @@ class Heap:
     def __init__(self, layouts: Sequence[Layout]) -> None:
         self.places: dict[int, int] = {}
         self._size = 0
-        self._layouts = layouts
-        for layout in layouts:
-            start = self._reserve(layout.words * len(layout.objects))
-            self.places.update(zip(map(id, layout.objects), itertools.count(start, layout.words)))
+        self._objects: dict[int, Any] = {}
+        inside = {
+            slot.kind.to
+            for layout in layouts
+            for slot in layout.slots.values()
+            if isinstance(slot.kind, Part)
+        }
+        for index, layout in enumerate(layouts):
+            if index not in inside:
+                start = self._reserve(layout.words * len(layout.objects))
+                self._put(layout, layout.objects, start + layout.words * np.arange(len(layout.objects)))
         self._roots: dict[int, tuple[np.ndarray, int, int]] = {}
         self._column_places: dict[int, int] = {}
         self._pending: list[tuple[Any, Any]] = []
@@ -65,11 +73,7 @@ class Heap:
         del self._pending
 
     def object_at(self, place: int) -> Any:
-        for layout in self._layouts:
-            index, place = place // layout.words, place - layout.words * len(layout.objects)
-            if place < 0:
-                return layout.objects[index]
-        raise AssertionError("no object lies there")
+        return self._objects[place]
 
     def moved(self, array: np.ndarray) -> np.ndarray:
         """The view that replaces `array`, if its memory was moved here."""
@@ -77,6 +81,17 @@ class Heap:
             return array
         view = np.ndarray(array.shape, array.dtype, self.bytes, self._byte_place(array), array.strides)
         return view.view(type(array))
+
+    def _put(self, layout: Layout, objects: list[Any], places: np.ndarray) -> None:
+        """Note where objects lie, and so where their parts do."""
+        self.places.update(zip(map(id, objects), places.tolist(), strict=True))
+        self._objects.update(zip(places.tolist(), objects, strict=True))
+        for name, offset in layout.offsets().items():
+            if isinstance(part := layout.slots[name].kind, Part):
+                inner, values = layout.layouts[part.to], [getattr(each, name) for each in objects]
+                parts = [item for value in values for item in value] if part.count else values
+                offsets = offset + inner.words * np.arange(part.count or 1)
+                self._put(inner, parts, (places[:, None] + offsets).ravel())
 
     def _reserve(self, words: int) -> int:
         self._size += words

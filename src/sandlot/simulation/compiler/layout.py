@@ -5,16 +5,18 @@ An object is a run of 8-byte words. Classes are named by their place in `Program
 
 from __future__ import annotations
 
-from array import array
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from sandlot.simulation import column
+from sandlot.simulation.actions import Action
 from sandlot.simulation.compiler.constants import fingerprint, freeze, is_member
 from sandlot.simulation.compiler.sources import Refusal
-from sandlot.simulation.fields import Field
+from sandlot.simulation.fields import ArraySlot
 
 ABSENT: Any = object()
 # Words that stand for None and for a missing attribute: as floats they are NaNs that arithmetic never makes.
@@ -49,6 +51,14 @@ class Links:
 
 
 @dataclass(frozen=True)
+class Part:
+    """An object, or a list of `count`, that lies inside its owner. The compiler then knows where it is."""
+
+    to: int
+    count: int | None
+
+
+@dataclass(frozen=True)
 class Row:
     """A tuple of numbers, a word each."""
 
@@ -57,16 +67,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    """An array, as the distance to its data in bytes. Unless a default fixed the shape, that follows."""
+    """An array, as the distance to its data in bytes. Its shape follows, unless that is known."""
 
     dtype: str
     ndim: int
     shape: tuple[int, ...] | None
+    assignable: bool  # assignment copies into it in Python too
 
 
 @dataclass(frozen=True)
 class Column:
-    """An `array.array`, as the distance to three words: the data's address, its length, and its room."""
+    """A column of an outbox, as the distance to three words: the data's address, its length, and its room."""
 
     typecode: str
 
@@ -86,7 +97,7 @@ class Opaque:
     holds: str
 
 
-Kind = Number | Member | Link | Links | Row | Grid | Column | Constant | Opaque
+Kind = Number | Member | Link | Links | Part | Row | Grid | Column | Constant | Opaque
 
 
 @dataclass(frozen=True)
@@ -99,7 +110,7 @@ class Slot:
     @property
     def words(self) -> int:
         match self.kind:
-            case Constant() | Opaque():
+            case Constant() | Opaque() | Part():
                 return 0
             case Row(types):
                 return len(types)
@@ -132,8 +143,10 @@ def number_type(cls: type) -> type | None:
     return {bool: bool, np.bool_: bool, int: int, np.int64: int, float: float, np.float64: float}.get(cls)
 
 
-def infer(values: Sequence[Any], declared: Field | None, place: Callable[[type], int | None]) -> Slot:
+def infer(owner: type, name: str, values: Sequence[Any], place: Callable[[type], int | None]) -> Slot:
     """Find the slot for an attribute's values. `place` numbers a class, if its objects can be laid out."""
+    declared = getattr(owner, "_fields", {}).get(name)
+    assignable = owner is Action or isinstance(getattr(owner, name, None), ArraySlot)
     by_type = {type(value): value for value in values}
     absent, nullable = by_type.pop(object, None) is ABSENT, type(None) in by_type
     by_type.pop(type(None), None)
@@ -145,7 +158,7 @@ def infer(values: Sequence[Any], declared: Field | None, place: Callable[[type],
             if len(by_type) == 1 and not (absent or nullable)
             else [v for v in values if type(v) is cls]
         )
-        for kind in _kinds(sample, alike, declared, place):
+        for kind in _kinds(sample, alike, assignable, place):
             slot = slot and slot.widened(kind)
     if slot is None or (not isinstance(slot.kind, Number | Member | Link | None) and (nullable or absent)):
         if slot and isinstance(slot.kind, Opaque):
@@ -157,7 +170,7 @@ def infer(values: Sequence[Any], declared: Field | None, place: Callable[[type],
 
 
 def _kinds(
-    sample: Any, values: Sequence[Any], declared: Field | None, place: Callable[[type], int | None]
+    sample: Any, values: Sequence[Any], assignable: bool, place: Callable[[type], int | None]
 ) -> set[Kind]:
     cls = type(sample)
     if kind := number_type(cls):
@@ -165,12 +178,14 @@ def _kinds(
             return {Opaque("an integer of more than 64 bits")}
         return {Number(kind)}
     if isinstance(sample, np.ndarray):
-        fixed = declared is not None and isinstance(declared.default, np.ndarray)
         if all(value.flags.c_contiguous and value.dtype.kind in "biuf" for value in values):
-            forms = {(value.dtype, value.ndim, value.shape if fixed else None) for value in values}
-            return {Grid(dtype.name, *form) for dtype, *form in forms}
+            known = assignable and len({value.shape for value in values}) == 1
+            forms = {(value.dtype, value.ndim) for value in values}
+            return {
+                Grid(dtype.name, ndim, sample.shape if known else None, assignable) for dtype, ndim in forms
+            }
         return {Opaque("an array that is not a contiguous block of numbers")}
-    if cls is array:
+    if cls is column.Column:
         return {Column(value.typecode) for value in values}
     if (index := place(cls)) is not None:
         return {Member(index) if is_member(sample) else Link(index)}
@@ -182,11 +197,16 @@ def _kinds(
         rows = {tuple(number_type(type(item)) for item in value) for value in values}
         if all(row and all(row) for row in rows):
             return {Row(row) for row in rows}  # type: ignore[arg-type]
+    opaque = Opaque(f"a {cls.__module__}.{cls.__name__}".replace("builtins.", ""))
+    return {as_constant(value) or opaque for value in {id(value): value for value in values}.values()}
+
+
+def as_constant(value: Any) -> Constant | None:
     try:
-        frozen = [freeze(value) for value in {id(value): value for value in values}.values()]
+        frozen = freeze(value)
     except Refusal:
-        return {Opaque(f"a {cls.__module__}.{cls.__name__}".replace("builtins.", ""))}
-    return {Constant(fingerprint(value), value) for value in frozen}
+        return None
+    return Constant(fingerprint(frozen), frozen)
 
 
 @dataclass
@@ -194,13 +214,23 @@ class Layout:
     """The attributes that compiled code uses, for all objects of one class."""
 
     cls: type
+    layouts: list[Layout] = field(repr=False)  # of all classes
     objects: list[Any] = field(default_factory=list)
     slots: dict[str, Slot] = field(default_factory=dict)
+    shared: set[str] = field(default_factory=set)  # the constants that the class holds
 
     def offsets(self) -> dict[str, int]:
-        starts = np.cumsum([0, *(slot.words for slot in self.slots.values())])
-        return dict(zip(self.slots, starts.tolist(), strict=False))
+        starts = itertools.accumulate(map(self._words, self.slots.values()), initial=1)
+        return dict(zip(self.slots, starts, strict=False))
 
     @property
     def words(self) -> int:
-        return max(1, sum(slot.words for slot in self.slots.values()))
+        """The first is empty, which keeps an object's address apart from that of its first part."""
+        return 1 + sum(map(self._words, self.slots.values()))
+
+    def _words(self, slot: Slot) -> int:
+        return (
+            self.layouts[slot.kind.to].words * (slot.kind.count or 1)
+            if isinstance(slot.kind, Part)
+            else slot.words
+        )

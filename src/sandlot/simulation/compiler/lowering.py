@@ -77,7 +77,9 @@ class Lower(lowering.Lower):
         if expr.op == PLANNED:
             return self._carry_out(expr.plan, expr.operands, resty)
         if expr.op == "arrayexpr" and not self.routine.ours:
-            checks.check_operands(_operators(expr.expr), [self.typeof(each.name) for each in expr.list_vars()])
+            checks.check_operands(
+                _operators(expr.expr), [self.typeof(each.name) for each in expr.list_vars()]
+            )
         operation, operands = operation_of(expr, self.fndesc.typemap)
         kinds = [self.typeof(each.name) for each in operands]
         if operation is operator.getitem:

@@ -11,6 +11,7 @@ from numba.core.imputils import RefType, iternext_impl, lower_builtin, lower_con
 from numba.extending import box, models, register_model
 
 from sandlot.simulation.compiler.faults import Address
+from sandlot.simulation.compiler.layout import Part
 from sandlot.simulation.compiler.routine import Routine
 from sandlot.simulation.compiler.specialise import Known
 
@@ -66,9 +67,19 @@ class Group(Object, Sequence):
 
 
 class ObjectList(Pointer, Sequence):
+    """`detail` is its kind: `Links`, or a `Part` with a count."""
+
     @property
     def item(self) -> Object:  # type: ignore[override]
-        return self.compilation.object_type(self.detail)
+        return self.compilation.object_type(self.detail.to)
+
+    def length(self, builder: Any, items: Any) -> Any:
+        return WORD(self.detail.count) if isinstance(self.detail, Part) else builder.load(items)
+
+    def at(self, builder: Any, items: Any, index: Any) -> Any:
+        if isinstance(self.detail, Part):
+            return word_at(builder, items, builder.mul(index, WORD(self.item.layout.words)))
+        return word_at(builder, items, builder.load(word_at(builder, items, builder.add(index, WORD(1)))))
 
 
 class ColumnType(Pointer):
@@ -150,25 +161,17 @@ def _advance_cursor(context: Any, builder: Any, signature: Any, args: Any, resul
     if isinstance(over, Group):
         skip = over.compilation.plan_routine(over.member("_next")[0], [over, types.int64])
         index = skip.build(context, builder, [cursor.over, index])
-        items = follow(builder, word_at(builder, cursor.over, over.layout.offsets()["_slots"]))
-    valid = builder.icmp_signed("<", index, builder.load(items))
+        items = word_at(builder, cursor.over, over.layout.offsets()["_slots"])
+        over = ObjectList(over.compilation, "slots", over.layout.slots["_slots"].kind)
+    valid = builder.icmp_signed("<", index, over.length(builder, items))
     result.set_valid(valid)
     with builder.if_then(valid):
-        result.yield_(list_item(builder, items, index))
+        result.yield_(over.at(builder, items, index))
         builder.store(builder.add(index, WORD(1)), cursor.index)
 
 
 def word_at(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.gep(pointer, [WORD(offset) if isinstance(offset, int) else offset], inbounds=True)
-
-
-def follow(builder: Any, word: Any) -> Any:
-    """Go the distance that a word holds."""
-    return word_at(builder, word, builder.load(word))
-
-
-def list_item(builder: Any, items: Any, index: Any) -> Any:
-    return word_at(builder, items, builder.load(word_at(builder, items, builder.add(index, WORD(1)))))
 
 
 def plain(numba_type: Any) -> Any:

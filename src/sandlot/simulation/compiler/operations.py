@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,6 @@ from sandlot.simulation.compiler.numba_types import (
     Object,
     ObjectList,
     Pointer,
-    list_item,
     plain,
     word_at,
 )
@@ -48,15 +48,17 @@ def plan_operation(operation: Any, operands: list[Any]) -> Plan | None:
     if operation is len:
         if isinstance(first, Object):
             return _plan_method(first, "__len__", [])
-        offset = 1 if isinstance(first, ColumnType) else 0
-        return Plan(
-            types.int64, [first], lambda _, builder, values: builder.load(word_at(builder, values[0], offset))
-        )
+        if isinstance(first, ObjectList):
+            return Plan(types.int64, [first], lambda _, builder, values: first.length(builder, values[0]))
+        if isinstance(first, ColumnType):
+            return Plan(
+                types.int64, [first], lambda _, builder, values: builder.load(word_at(builder, values[0], 1))
+            )
     if operation is operator.getitem:
         if isinstance(first, Object):
             return _plan_method(first, "__getitem__", operands[1:])
         if isinstance(first, ObjectList) and isinstance(plain(operands[1]), types.Integer):
-            return Plan(first.item, [first, types.int64], _build_item)
+            return Plan(first.item, [first, types.int64], functools.partial(_build_item, first))
     if operation in (bool, operator.not_):
         return _plan_truth(operands[0], negate=operation is operator.not_)
     return None
@@ -68,14 +70,14 @@ def _plan_method(owner: Object, name: str, operands: list[Any]) -> Plan:
     return owner.compilation.plan_routine(owner.member(name)[0], [owner, *operands])
 
 
-def _build_item(context: Any, builder: Any, values: Any) -> Any:
+def _build_item(owner: ObjectList, context: Any, builder: Any, values: Any) -> Any:
     items, index = values
-    count = builder.load(items)
+    count = owner.length(builder, items)
     index = builder.select(builder.icmp_signed("<", index, WORD(0)), builder.add(index, count), index)
     raise_if(
         context, builder, builder.icmp_unsigned(">=", index, count), IndexError, "list index out of range"
     )
-    return list_item(builder, items, index)
+    return owner.at(builder, items, index)
 
 
 def _address(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:

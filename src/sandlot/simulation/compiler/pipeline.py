@@ -41,7 +41,8 @@ class Pipeline(compiler.CompilerBase):
         manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         manager.add_pass_after(_ApplyPlans, typed_passes.InlineOverloads)
         manager.passes = [
-            (_Lowering if step is typed_passes.NativeLowering else step, text) for step, text in manager.passes
+            (_Lowering if step is typed_passes.NativeLowering else step, text)
+            for step, text in manager.passes
         ]
         manager.finalize()
         return [manager]

@@ -18,18 +18,34 @@ import numpy as np
 
 from sandlot.simulation import tick
 from sandlot.simulation.compiler import library
-from sandlot.simulation.compiler.constants import fingerprint, freeze, is_member
-from sandlot.simulation.compiler.layout import ABSENT, Constant, Layout, Link, Links, Opaque, Slot, infer
+from sandlot.simulation.compiler.constants import fingerprint, is_member
+from sandlot.simulation.compiler.layout import (
+    ABSENT,
+    Layout,
+    Link,
+    Links,
+    Opaque,
+    Part,
+    Slot,
+    as_constant,
+    infer,
+)
 from sandlot.simulation.compiler.routine import Routine
 from sandlot.simulation.compiler.sources import Refusal, definition, is_installed, is_ours
 from sandlot.simulation.compiler.translate import translate
 from sandlot.simulation.compiler.watch import Watch
+from sandlot.simulation.actions import Action
+from sandlot.simulation.agent import Agent
+from sandlot.simulation.agents import Agents
+from sandlot.simulation.arena import Arena
+from sandlot.simulation.state import Life
 from sandlot.simulation.copies import Copies
-from sandlot.simulation.fields import ArraySlot
 
 # Compiled code reaches these without naming them.
 _IMPLICIT_NAMES = ("__len__", "__getitem__", "__bool__", "_next", "capacity")
 _IMPLICIT_ROUTINES = (library.copy_into, library.check_indices, library.dot, library.item, library.on_arrays)
+# These attributes never change, and no two owners share what they hold.
+_PARTS = {Arena: ("_match",), Agents: ("_slots",), Agent: ("_life",), Life: ("action",), Action: ("_mask",)}
 # A class with one of these does not behave like a plain record.
 _MAGIC = ("__getattr__", "__getattribute__", "__setattr__")
 
@@ -119,12 +135,14 @@ class Program:
             else:
                 bases = [base for base in cls.__mro__ if base.__module__ not in ("abc", "typing")][:-1]
                 frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-                magic = not frozen and any(name in vars(base) for base in bases for name in _MAGIC)
+                magic = not (frozen or cls is Action) and any(
+                    name in vars(base) for base in bases for name in _MAGIC
+                )
                 viewed = hasattr(cls, "_heap")  # it lives in another compiled world
                 fits = bool(bases) and not (magic or viewed) and all(self.owns(b.__module__) for b in bases)
             self._places[cls] = len(self.layouts) if fits else None
             if fits:
-                self.layouts.append(Layout(cls))
+                self.layouts.append(Layout(cls, self.layouts))
         return self._places[cls]
 
     def _add_objects(self, objects: list[Any]) -> None:
@@ -136,17 +154,20 @@ class Program:
 
     def _explore(self) -> None:
         """New names reveal objects and methods, and new methods mention names. Go on until neither does."""
-        done: dict[int, tuple[int, int]] = {}
+        done: dict[int, tuple[int, int, int]] = {}
+
+        def extent(layout: Layout) -> tuple[int, int, int]:
+            return len(layout.objects), len(self.names), len(self.stored)
+
         while stale := [
-            index
-            for index, layout in enumerate(self.layouts)
-            if layout.objects and done.get(index) != (len(layout.objects), len(self.names))
+            i for i, each in enumerate(self.layouts) if each.objects and done.get(i) != extent(each)
         ]:
             for index in stale:
-                layout, (objects, names) = self.layouts[index], done.get(index, (0, 0))
-                done[index] = len(layout.objects), len(self.names)
+                layout, (objects, names, _) = self.layouts[index], done.get(index, (0, 0, 0))
+                done[index] = extent(layout)
                 present = {name for each in layout.objects for name in getattr(each, "__dict__", ())}
-                for name in list(self.names)[names if objects == len(layout.objects) else 0 :]:
+                new = list(self.names)[names if objects == len(layout.objects) else 0 :]
+                for name in (*new, *sorted(layout.shared & self.stored)):
                     self._resolve(index, name, name in present)
         for layout in self.layouts:
             self._watch_class(layout)
@@ -170,7 +191,7 @@ class Program:
             if computed and name not in getattr(layout.cls, "_groups", ()):
                 layout.slots[name] = Slot(Opaque(f"a {type(found).__name__}"))
             else:
-                self._lay_out(layout, name, None if on_objects or computed else found)
+                self._lay_out(layout, name, ABSENT if on_objects or computed else found)
 
     def _method(self, member: Any, cls: type) -> Any:
         function = getattr(member, "__func__", member)
@@ -180,22 +201,25 @@ class Program:
 
     def _lay_out(self, layout: Layout, name: str, shared: Any) -> None:
         values = [getattr(each, name, ABSENT) for each in layout.objects]
-        if isinstance(shared, np.ndarray):  # a table that the class holds
-            slot = Slot(
-                Constant(fingerprint(shared), freeze(shared)) if shared.dtype.kind in "biuf" else None
-            )
+        if shared is not ABSENT and name not in self.stored and (constant := as_constant(shared)):
+            slot = Slot(constant)  # the class holds it for all, and `_watch_class` keeps an eye on it
+            layout.shared.add(name)
         else:
-            slot = infer(values, getattr(layout.cls, "_fields", {}).get(name), self.place)
+            layout.shared.discard(name)
+            slot = infer(layout.cls, name, values, self.place)
         layout.slots[name] = slot
         if isinstance(slot.kind, Link):
             self._add_objects([value for value in values if value is not None and value is not ABSENT])
         elif isinstance(slot.kind, Links):
             self._add_objects([item for value in values for item in value])
+        if isinstance(slot.kind, Link | Links) and _is_part(layout.cls, name):
+            count = len(values[0]) if isinstance(slot.kind, Links) else None
+            layout.slots[name] = Slot(Part(slot.kind.to, count))
 
     def _watch_class(self, layout: Layout) -> None:
         for base in layout.cls.__mro__[:-1]:
             for name in () if is_ours(base.__module__) else vars(base).keys() & self.names.keys():
-                if not isinstance(vars(base)[name], ArraySlot):
+                if name not in getattr(layout.cls, "_fields", ()):
                     read = functools.partial(vars(base).get, name)
                     self.watch(f"{base.__name__}.{name}", read)
 
@@ -214,3 +238,8 @@ class Program:
         for key, member in self.members.items():
             parts += [key, (member.fget, member.fset) if isinstance(member, property) else member]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _is_part(cls: type, name: str) -> bool:
+    own = (names for owner, names in _PARTS.items() if issubclass(cls, owner))
+    return name in next(own, ()) or name in getattr(cls, "_groups", ())

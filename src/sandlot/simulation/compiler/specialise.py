@@ -95,7 +95,9 @@ class _Folder(ast.NodeTransformer):
             case ast.Compare(subject, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 cls = self.about(subject).cls
                 return cls and (cls is type(None)) == isinstance(op, ast.Is)
-            case ast.Compare(ast.Attribute(subject, "ndim"), [ast.Eq() | ast.NotEq() as op], [ast.Constant(count)]):
+            case ast.Compare(
+                ast.Attribute(subject, "ndim"), [ast.Eq() | ast.NotEq() as op], [ast.Constant(count)]
+            ):
                 ndim = self.about(subject).ndim
                 return None if ndim is None else (ndim == count) == isinstance(op, ast.Eq)
             case ast.UnaryOp(ast.Not(), operand):

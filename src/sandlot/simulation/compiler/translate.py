@@ -187,7 +187,9 @@ class Translator(ast.NodeTransformer):
         if (name := getattr(node.func, "attr", "")) in library.ALONG_AXIS and node.keywords:
             subjects = node.args if function is getattr(np, name) else [node.func.value, *node.args]  # type: ignore[attr-defined]
             if len(subjects) == 1 and [keyword.arg for keyword in node.keywords] == ["axis"]:
-                return self.call(library.ALONG_AXIS[name], *map(self.visit, (*subjects, node.keywords[0].value)))
+                return self.call(
+                    library.ALONG_AXIS[name], *map(self.visit, (*subjects, node.keywords[0].value))
+                )
         first = node.args[0] if node.args else None
         if isinstance(first, ast.List) and first.elts and any(function is each for each in _TAKE_TUPLES):
             node.args[0] = _as_tuple(first)

@@ -22,6 +22,7 @@ from sandlot.simulation.compiler.layout import (
     Member,
     Number,
     Opaque,
+    Part,
     Row,
     Slot,
     number_type,
@@ -40,7 +41,7 @@ def attach(program: Program, heap: Heap) -> set[str]:
                 shown = f"{layout.cls.__name__}.{name}"
                 program.watch(shown, functools.partial(getattr, layout.objects[0], name, None))
         elif layout.objects and layout.objects[0] is not program.root:
-            _attach_class(layout, program, heap, touched)
+            _attach_class(layout, heap, touched)
     for behavior in program.root.behaviors:
         behavior.continuous, behavior.discrete = (
             heap.moved(behavior.continuous),
@@ -58,14 +59,14 @@ def _is_settings(layout: Layout, program: Program) -> bool:
     return len(layout.objects) == 1 and not (changes or ours)
 
 
-def _attach_class(layout: Layout, program: Program, heap: Heap, touched: set[str]) -> None:
+def _attach_class(layout: Layout, heap: Heap, touched: set[str]) -> None:
     cls = layout.cls
     members = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
     view: Any = type(cls)(cls.__name__, (cls,), members)  # type: ignore[misc]
     view._heap = heap
-    for name, offset in layout.offsets().items():
-        if not isinstance(layout.slots[name].kind, Opaque):
-            setattr(view, name, Attribute(name, layout.slots[name], offset, program.layouts, heap, touched))
+    for name, slot in layout.slots.items():
+        if not isinstance(slot.kind, Opaque | Part):
+            setattr(view, name, Attribute(layout, name, heap, touched))
     for each in layout.objects:
         if not is_ours(cls.__module__):
             for name, value in getattr(each, "__dict__", {}).items():
@@ -77,13 +78,12 @@ def _attach_class(layout: Layout, program: Program, heap: Heap, touched: set[str
 class Attribute:
     """One attribute of the objects of one class."""
 
-    def __init__(
-        self, name: str, slot: Slot, offset: int, layouts: list[Layout], heap: Heap, touched: set[str]
-    ) -> None:
+    def __init__(self, layout: Layout, name: str, heap: Heap, touched: set[str]) -> None:
         self.name = name
-        self.slot = slot
-        self.offset = offset
-        self.layouts = layouts
+        self.slot = layout.slots[name]
+        self.shared = name in layout.shared
+        self.offset = layout.offsets()[name]
+        self.layouts = layout.layouts
         self.heap = heap
         self.touched = touched
         self.ints: Any = heap.words.data
@@ -92,6 +92,8 @@ class Attribute:
     def __get__(self, owner: Any, cls: Any = None) -> Any:
         if owner is None:
             return getattr(cls.__base__, self.name, self)
+        if self.shared:
+            return getattr(cls.__base__, self.name)
         if isinstance(self.slot.kind, Constant):
             return self.slot.kind.value
         heap = self.heap
@@ -109,7 +111,9 @@ class Attribute:
             case Link():
                 return heap.object_at(place + word)
             case Links():
-                return List(heap, place + word)
+                start = place + word
+                distances = self.ints[start + 1 : start + 1 + self.ints[start]]
+                return tuple(heap.object_at(start + distance) for distance in distances)
             case Column():
                 return heap.columns[place + word]
             case Row(types):
@@ -159,20 +163,3 @@ def _fits(kind: type, value: Any) -> bool:
     if not (number_type(type(value)) or isinstance(value, np.number)):
         return False
     return kind is float or (np.isfinite(value) and kind(value) == value)
-
-
-class List(Sequence[Any]):
-    """A list of objects in the heap. Its members cannot be replaced."""
-
-    def __init__(self, heap: Heap, start: int) -> None:
-        self._heap = heap
-        self._start = start
-        self._distances = heap.words[start + 1 : start + 1 + heap.words[start]]
-
-    def __len__(self) -> int:
-        return len(self._distances)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        return self._heap.object_at(self._start + int(self._distances[index]))

@@ -1,0 +1,22 @@
+"""A list of numbers that the tick appends to, and that leaves as one array."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+
+class Column(list[Any]):
+    """Compiled code has its own kind, with the same `append`, `len` and `take`."""
+
+    __slots__ = ("typecode",)
+
+    def __init__(self, typecode: str) -> None:
+        self.typecode = typecode
+
+    def take(self) -> np.ndarray:
+        """Empty it, and return what it held."""
+        values = np.empty(len(self), self.typecode)
+        struct.pack_into(f"{len(self)}{self.typecode}", values.data, 0, *self)  # 3x as fast as np.array
+        self.clear()
+        return values
