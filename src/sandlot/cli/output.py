@@ -64,7 +64,7 @@ def explain(error: BaseException) -> None:
 
 def _keep_user_frames(trace: TracebackException) -> None:
     from sandlot.core.cache import cache_folder
-    from sandlot.training.user_code import is_installed
+    from sandlot.core.installed import is_installed
 
     def is_users(name: str) -> bool:
         file = Path(name)

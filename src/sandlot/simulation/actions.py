@@ -42,7 +42,7 @@ class Action:
             object.__setattr__(self, name, value)
 
     def __setattr__(self, name: str, values: Any) -> None:
-        """Assignment copies, as it does for an array field: these arrays are rows of the behaviour's table."""
+        """Assignment copies, as for an array field: these arrays are rows of the behaviour's table."""
         guarded(getattr(self, name))[...] = values
 
     def allowed(self, branch: int, index: int) -> bool:

@@ -86,7 +86,7 @@ class Agents(Generic[A]):
         return self._census.taken == self.capacity
 
     def spawn(self) -> A:
-        """Put a new agent in the first free slot, with its fields at their defaults, and begin its episode."""
+        """Put a new agent, with its fields at their defaults, in the first free slot. Begin its episode."""
         if self.full:
             raise WorldError(
                 f"Cannot spawn: all {self.capacity} slots of {self.name!r} are taken. "

@@ -30,7 +30,7 @@ class Behavior:
         self.branches = tuple(int(count) for count in first.discrete_branches)
         self._limits = np.array(self.branches, np.uint64)
         self.period = int(first.decision_period)
-        self.classes = list(dict.fromkeys(map(type, agents)))
+        self.classes = list(dict.fromkeys(type(agent) for agent in agents))
         self.continuous = np.zeros((len(agents), first.continuous_actions))
         self.discrete = np.zeros((len(agents), len(self.branches)), np.int64)
         self.copy_of = np.array(copy)
@@ -69,8 +69,8 @@ class Behavior:
             self._endings.kinds.take(),
             self._endings.outcomes.take(),
         )
-        columns = self._take_columns(self._endings, slot, slot)
-        endings = Endings(*columns, kinds != TERMINATED, kinds != ABANDONED, outcomes)
+        ends = [kinds != TERMINATED, kinds != ABANDONED, outcomes]
+        endings = Endings(*self._take_columns(self._endings, slot, slot), *ends)
         slot = self._decisions.slots.take()
         # Slots report in order, so a full batch needs no gathering.
         self.waiting = slice(None) if len(slot) == len(self.copy_of) else slot

@@ -35,7 +35,7 @@ class Copies:
                 f"copies must be a whole number above 0 that makes at most {MAX_AGENTS:,} agents, but got "
                 f"{count!r} copies of {agents_per_copy(cls):,}."
             )
-        self.name = world.__name__
+        self.name = cls.__name__
         self._parameters = check_parameters(cls, parameters)
         self._built = 0
         keys = seed.generate_state(count, np.uint64).view(np.int64).tolist()
@@ -93,7 +93,7 @@ class Copies:
 def arena_class(world: Any) -> type[Arena]:
     """Check a world's classes, and give a lone agent an arena."""
     if isinstance(world, type) and issubclass(world, Agent):
-        world = type("Arena", (Arena,), {"agents": Agents(world), "__module__": __name__})
+        world = type(world.__name__, (Arena,), {"agents": Agents(world), "__module__": __name__})
     if not (isinstance(world, type) and issubclass(world, Arena)):
         raise SettingsError(f"A world is a class derived from Agent or Arena, but got {world!r}.")
     if not world._groups:

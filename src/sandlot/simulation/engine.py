@@ -23,7 +23,10 @@ Seed = int | np.random.SeedSequence
 
 
 class Engine:
-    """`compiled=None` compiles if it can. `interactive` means that a user's code holds the objects."""
+    """`compiled=None` compiles if it can. `interactive` means that a user's code holds the objects.
+
+    `like` runs other copies of the same world, and makes compiling quicker.
+    """
 
     def __init__(
         self,
@@ -33,6 +36,7 @@ class Engine:
         compiled: bool | None,
         parameters: Mapping[str, Any],
         interactive: bool = False,
+        like: Engine | None = None,
     ) -> None:
         arenas_seed, streams_seed, spare_seed = _children(seed, 3)
         self._streams = Streams(streams_seed)
@@ -46,7 +50,9 @@ class Engine:
             from sandlot.simulation.compiler import machine  # Numba is slow to import
 
             try:
-                self._machine = machine.Machine(self.copies, self._streams, interactive)
+                self._machine = machine.Machine(
+                    self.copies, self._streams, interactive, like._machine if like else None
+                )
                 self._streams = Streams(spare_seed)  # for what still runs as Python
             except CompileError as error:
                 self._fall_back(str(error))

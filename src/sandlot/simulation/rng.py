@@ -45,7 +45,7 @@ class Rng:
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         if size is None and isinstance(low, NUMBER) and isinstance(high, NUMBER):
-            return low + (high - low) * self.random()
+            return low + (high - low) * self.random()  # type: ignore[operator]
         start = _numbers(low)
         span = _numbers(high) - start
         return start + span * self.random(_shape(size, span))
@@ -81,7 +81,7 @@ class Rng:
 
     def permutation(self, x: Any) -> np.ndarray:
         if isinstance(x, NUMBER):
-            order = np.arange(x)
+            order = np.arange(int(x))
             for last in range(len(order) - 1, 0, -1):
                 other = self.integers(last + 1)
                 order[last], order[other] = order[other], order[last]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-_NUMPY: Any = np.random.random.__self__  # type: ignore[attr-defined]
+_MODULE: Any = np.random  # its type stubs leave out what is used here
+_NUMPY = _MODULE.random.__self__
 _SMALL = np.random.SFC64(0)
 
 
@@ -18,13 +19,13 @@ class Streams:
         self._gauss: Any = {**_SMALL.state, "has_gauss": 0, "gauss": 0.0}
 
     def swap(self, *_: Any) -> None:
-        python, bits = random.getstate(), np.random.get_bit_generator()
+        python, bits = random.getstate(), _MODULE.get_bit_generator()
         random.setstate(self._python)
         # NumPy keeps a spare normal value outside the bit generator, and only hands it over together
         # with that generator's state. With a small one standing in, this takes 2 us in place of 160.
         _NUMPY._bit_generator = _SMALL
         gauss = _NUMPY.get_state(legacy=False)
-        np.random.set_bit_generator(self._bits)
+        _MODULE.set_bit_generator(self._bits)
         _NUMPY._bit_generator = _SMALL
         _NUMPY.set_state(self._gauss)
         _NUMPY._bit_generator = self._bits

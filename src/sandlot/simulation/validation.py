@@ -64,23 +64,23 @@ def check_classes(arena: type[Arena]) -> None:
 
 def check_settings(arena: Arena) -> None:
     """Check the settings of a built arena, which `__init__` and `initialize` may have changed."""
-    members = [arena, *(group._slots[0] for group in arena._all_groups)]
+    members: list[Any] = [arena, *(group._slots[0] for group in arena._all_groups)]
     used = {name for member in members for name in _names_read(type(member))}
     _check_count(arena, "max_step")
     for agent in members[1:]:
         _check_spelling(type(agent), dir(agent), used)
         for name in ("continuous_actions", "max_step", "decision_period", "observation_size", "team"):
             _check_count(agent, name)
-        branches = agent.discrete_branches  # type: ignore[attr-defined]
+        branches = agent.discrete_branches
         if not (isinstance(branches, tuple | list) and all(_is_count(n) and n > 0 for n in branches)):
             raise WorldError(
-                f"{type(agent).__name__}.discrete_branches must be a tuple with the number of choices in each "
-                f"branch, such as (3,) or (3, 2), but got {branches!r}."
+                f"{type(agent).__name__}.discrete_branches must be a tuple with the number of choices in "
+                f"each branch, such as (3,) or (3, 2), but got {branches!r}."
             )
 
 
 def _is_count(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= 0
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and int(value) >= 0
 
 
 def _check_count(member: Any, name: str) -> None:

@@ -18,16 +18,19 @@ class World:
     def __init__(
         self, cls: type, compiled: bool | None = None, parameters: Mapping[str, Any] | None = None
     ) -> None:
-        arena = arena_class(cls)
-        self._cls = cls
-        self._parameters = check_parameters(arena, parameters or {})
+        self._arena = arena_class(cls)
+        self._parameters = check_parameters(self._arena, parameters or {})
         self._required = compiled
-        self.agents_per_copy = agents_per_copy(arena)
-        self.compiled = compiled is not False and Engine(cls, 1, 0, compiled, self._parameters).compiled
+        self._trial = Engine(self._arena, 1, 0, compiled, self._parameters)
+        self.compiled = self._trial.compiled
+        self.agents_per_copy = agents_per_copy(self._arena)
+        self.behavior_names = list(self._trial.behaviors)
 
     def open(self, copies: int, seed: Seed) -> WorldEnvironment:
         compiled = self._required if self.compiled else False
-        return WorldEnvironment(Engine(self._cls, copies, seed, compiled, self._parameters))
+        return WorldEnvironment(
+            Engine(self._arena, copies, seed, compiled, self._parameters, like=self._trial)
+        )
 
 
 class WorldEnvironment:

@@ -3,20 +3,18 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from numpy.random import SeedSequence
-
 import sandlot
 from sandlot.core.environment import Environment
 from sandlot.core.errors import SettingsError, suggest
+from sandlot.core.installed import is_installed
 from sandlot.training import user_code
 from sandlot.training.settings import RunSettings
-from sandlot.training.user_code import is_installed
 from sandlot.worlds import BUILT_IN
 
 FORMS = f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class or gym:ENV_ID."
@@ -47,8 +45,8 @@ class Target:
     """The SHA-256 of each of its source files."""
     evaluable: Literal["anytime", "afterwards", "never"] = "anytime"
     """Something ready made cannot be duplicated, and a ready `Environment` cannot even be reset again."""
-    list_behaviors: Callable[[], Collection[str]] = tuple
-    """Names a world's behaviours, those that appear late included."""
+    behavior_names: Collection[str] = ()
+    """A world's behaviours, those that appear late included."""
 
     @contextmanager
     def open(self, copies: int, seed: int) -> Iterator[Environment]:
@@ -112,15 +110,10 @@ def _is_world(found: Any) -> bool:
 def _from_world(
     cls: type, name: str, address: str | None, files: dict[str, str], settings: RunSettings
 ) -> Target:
-    from sandlot.simulation.copies import Copies
     from sandlot.simulation.world import World
 
-    def list_behaviors() -> list[str]:
-        return [each.name for each in Copies(cls, 1, SeedSequence(0), settings.world).behaviors]
-
-    return Target(
-        World(cls, settings.compiled, settings.world), name, address, files, "anytime", list_behaviors
-    )
+    world = World(cls, settings.compiled, settings.world)
+    return Target(world, name, address, files, "anytime", world.behavior_names)
 
 
 def _from_gymnasium(

@@ -93,7 +93,7 @@ def _train(
         plan = plan.model_copy(update={"copies": env.copies})
         loop = Loop(env, plan.steps, lambda name, spec: roster.build(name, spec, plan))
         if roster.named:
-            roster.check_names({*env.behaviors, *target.list_behaviors()})
+            roster.check_names({*env.behaviors, *target.behavior_names})
         # Most mistakes show in the first step. Until it is over, nothing on disk is touched.
         loop.run(until=1)
         epochs = Epochs(loop, roster, target, plan, RunFolder(out, target.name, force, target.files))

@@ -9,7 +9,6 @@ import importlib
 import importlib.util
 import linecache
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -99,12 +98,6 @@ def import_module(name: str) -> ModuleType:
 def imported_files() -> list[Path]:
     """Return the files that the latest import has run."""
     return [Path(file) for file in _imported().values()]
-
-
-def is_installed(file: Path) -> bool:
-    """Whether a file belongs to Python, to an installed package or to Sandlot, rather than to the user."""
-    homes = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
-    return any(map(file.is_relative_to, homes)) or bool({"site-packages", "dist-packages"} & set(file.parts))
 
 
 def refuse_while_importing() -> None:

@@ -13,6 +13,7 @@ from numba.np.arrayobj import populate_array
 
 from sandlot.simulation.compiler import library
 from sandlot.simulation.compiler.callbacks import GROW
+from sandlot.simulation.compiler.checks import check_store
 from sandlot.simulation.compiler.layout import (
     ABSENT_WORD,
     NONE_WORD,
@@ -131,7 +132,7 @@ def _widened(owner: Object, name: str, slot: Slot, value: Any) -> Slot:
         wide = slot.widened(None)
     if wide and inner != types.none:
         kind = _kind_of(inner, owner)
-        wide = kind and wide.widened(kind)
+        wide = wide.widened(kind) if kind else None
     if wide is None:
         what = "a float" if inner == types.float64 else f"a value of type {value}"
         if slot.fixed and isinstance(slot.kind, Number):
@@ -142,6 +143,7 @@ def _widened(owner: Object, name: str, slot: Slot, value: Any) -> Slot:
 
 def _plan_copy(owner: Object, name: str, value: Any) -> Plan:
     get = plan_get(owner, name)
+    check_store(get.result, value)
     compilation = owner.compilation
     copy = compilation.plan_routine(
         compilation.program.routine(library.copy_into), [get.result, plain(value)]
@@ -197,12 +199,12 @@ def _kind_of(value: Any, owner: Object) -> Kind | None:
     if isinstance(value, Object):
         return Link(value.detail)
     if isinstance(value, types.EnumMember):
-        place = owner.compilation.program.place(value.instance_class)
-        return None if place is None else Member(place)
+        classes = [layout.cls for layout in owner.compilation.program.layouts]
+        return Member(classes.index(value.instance_class)) if value.instance_class in classes else None
     if isinstance(value, types.BaseTuple):
-        classes = tuple(_number_class(plain(item)) for item in value)
-        return Row(classes) if classes and all(classes) else None  # type: ignore[arg-type]
-    return (cls := _number_class(value)) and Number(cls)
+        row = tuple(_number_class(plain(item)) for item in value)
+        return Row(row) if row and all(row) else None  # type: ignore[arg-type]
+    return Number(cls) if (cls := _number_class(value)) else None
 
 
 def _number_class(value: Any) -> type | None:

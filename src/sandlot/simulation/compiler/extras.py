@@ -9,21 +9,17 @@ import numpy as np
 from numba.core import types
 from numba.core.registry import cpu_target
 
-from sandlot.simulation.compiler import library
+from sandlot.simulation.compiler import checks, library
 from sandlot.simulation.compiler.numba_types import plain
 from sandlot.simulation.compiler.plan import Plan
 
 if TYPE_CHECKING:
     from sandlot.simulation.compiler.compilation import Compilation
 
-_OPERATORS = [
-    getattr(operator, name)
-    for name in "add sub mul truediv floordiv mod iadd isub imul itruediv eq ne lt le gt ge".split()  # noqa: SIM905
-]
-_FUNCTIONS = [
-    getattr(np, name)
-    for name in "abs all any argmax argmin argsort cumsum max maximum mean median min minimum prod sign sort sqrt std sum".split()  # noqa: SIM905
-]
+_ARITHMETIC = "add sub mul truediv floordiv mod iadd isub imul itruediv eq ne lt le gt ge"
+_NUMPY = "abs all any argmax argmin argsort cumsum max maximum mean min minimum prod sign sort sqrt std sum"
+_OPERATORS = [getattr(operator, name) for name in _ARITHMETIC.split()]
+_FUNCTIONS = [getattr(np, name) for name in _NUMPY.split()]
 OPERATIONS = (*_OPERATORS, *_FUNCTIONS, float, operator.getitem, operator.matmul)
 
 
@@ -43,6 +39,8 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
         return None
     if operation is operator.matmul:
         return compilation.plan_routine(routine(library.dot), kinds)
+    if operation in checks.IN_PLACE and isinstance(kinds[0], types.Array):
+        checks.check_store(kinds[0], types.float64 if operation is operator.itruediv else kinds[1])
     has_array = any(isinstance(each, types.Array) for each in kinds)
     if any(isinstance(each, types.BaseTuple | types.List) for each in kinds) and (
         has_array or operation in _FUNCTIONS

@@ -26,7 +26,7 @@ from sandlot.simulation.compiler.layout import (
 
 
 class Heap:
-    """The objects, class by class with their parts inside, and then their lists and arrays. Places are counted in words.
+    """The objects with their parts inside, and then their lists and arrays. Places count words.
 
     Objects refer to each other by distance, so a copy of the words is a copy of the world.
     Only the columns of the outboxes, which grow, lie outside.

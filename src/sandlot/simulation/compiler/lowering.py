@@ -104,8 +104,6 @@ class Lower(lowering.Lower):
         context, builder = self.context, self.builder
         if not self.routine.ours:
             checks.check_operands({operation}, kinds)
-        if operation in checks.IN_PLACE and isinstance(plain(kinds[0]), types.Array):
-            checks.check_store(kinds[0], types.float64 if operation is operator.itruediv else kinds[1])
         if operation in (operator.pow, operator.lshift) and self._all_whole(kinds, expr):
             checks.check_growth(
                 context, builder, operation, *(self._cast_var(v, types.int64) for v in operands)

@@ -22,10 +22,13 @@ class Machine:
     """From its creation on, the objects of `copies` are views of compiled state.
 
     `interactive` means that a user's code holds the objects, so it may need heuristics and may kill agents.
+    `like` runs other copies of the same world, which saves translating it again.
     """
 
-    def __init__(self, copies: Copies, streams: Streams, interactive: bool) -> None:
-        self._program, outcome = _compile(copies, interactive)
+    def __init__(self, copies: Copies, streams: Streams, interactive: bool, like: Machine | None) -> None:
+        earlier = like._program if like and not like.outdated() else None
+        self._program: Program
+        self._program, outcome = _compile(copies, interactive, earlier)
         for (index, name), slot in (outcome.widened or {}).items():
             self._program.layouts[index].slots[name] = slot
         self._entry = outcome.code.entry_point
@@ -54,12 +57,13 @@ class Machine:
             raise faults.rebuild(error, running.frames, self._program.routines, self._heap) from None
 
 
-def _compile(copies: Copies, interactive: bool) -> tuple[Program, cache.Outcome]:
+def _compile(copies: Copies, interactive: bool, like: Program | None) -> tuple[Program, cache.Outcome]:
     """Leave out heuristics and `initialize` where they are not needed, or stand in the way."""
     optional: list[Callable[..., Any]] = [tick.run_heuristics, tick.repopulate]
     omitted = [] if interactive else optional.copy()
     while True:
-        program = Program(copies, omitted)
+        omitted = list(like.omitted) if like else omitted
+        program, like = Program(copies, tuple(omitted), like), None
         if tick.repopulate in omitted and "population_changed" in program.stored:  # hooks spawn or kill
             omitted.remove(tick.repopulate)
             optional.remove(tick.repopulate)

@@ -135,6 +135,7 @@ def _register(operation: Any) -> None:
     @infer_global(operation)
     class Template(AbstractTemplate):
         key = operation
+        metadata = {"target": "cpu"}  # noqa: RUF012 (so it is tried before Numba's generic ones)
 
         def generic(self, args: Any, kws: Any) -> Any:
             compilation = active.get(None)  # the user's own Numba code is none of our business

@@ -14,9 +14,11 @@ from collections.abc import Callable, Collection
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-import numpy as np
-
 from sandlot.simulation import tick
+from sandlot.simulation.actions import Action
+from sandlot.simulation.agent import Agent
+from sandlot.simulation.agents import Agents
+from sandlot.simulation.arena import Arena
 from sandlot.simulation.compiler import library
 from sandlot.simulation.compiler.constants import fingerprint, is_member
 from sandlot.simulation.compiler.layout import (
@@ -31,15 +33,11 @@ from sandlot.simulation.compiler.layout import (
     infer,
 )
 from sandlot.simulation.compiler.routine import Routine
-from sandlot.simulation.compiler.sources import Refusal, definition, is_installed, is_ours
+from sandlot.simulation.compiler.sources import Refusal, definition, is_library, is_ours
 from sandlot.simulation.compiler.translate import translate
 from sandlot.simulation.compiler.watch import Watch
-from sandlot.simulation.actions import Action
-from sandlot.simulation.agent import Agent
-from sandlot.simulation.agents import Agents
-from sandlot.simulation.arena import Arena
-from sandlot.simulation.state import Life
 from sandlot.simulation.copies import Copies
+from sandlot.simulation.state import Life
 
 # Compiled code reaches these without naming them.
 _IMPLICIT_NAMES = ("__len__", "__getitem__", "__bool__", "_next", "capacity")
@@ -51,32 +49,40 @@ _MAGIC = ("__getattr__", "__getattribute__", "__setattr__")
 
 
 class Program:
-    """The code and the layout of a world. The functions in `omitted` are compiled as doing nothing."""
+    """The code and the layout of a world. The functions in `omitted` are compiled as doing nothing.
 
-    def __init__(self, copies: Copies, omitted: Collection[Callable[..., Any]]) -> None:
+    `like` is the program of other copies of the same world, whose translations then serve again.
+    """
+
+    def __init__(
+        self, copies: Copies, omitted: Collection[Callable[..., Any]], like: Program | None = None
+    ) -> None:
         arena = copies.arenas[0]
         self.root = copies
         self.omitted = omitted
         self.groups = list(arena._groups)
-        self.routines: list[Routine] = []
         self.layouts: list[Layout] = []
         self.members: dict[tuple[int, str], Any] = {}
         """By class and name: a method as (routine, whether it takes self), or a property as a `property`."""
-        self.names: dict[str, None] = {}
-        self.stored: set[str] = set()
-        self.uses_random = False
-        self.watched = Watch()
-
         self._packages = {type(each).__module__.partition(".")[0] for each in (arena, *arena._everyone)}
-        self._by_function: dict[tuple[FunctionType, type | None], Routine] = {}
-        self._inherited: dict[str, tuple[type, str]] = {}
         self._places: dict[type, int | None] = {}
         self._seen: set[int] = set()
 
+        self.routines: list[Routine] = list(like.routines) if like else []
+        self.names: dict[str, None] = dict(like.names) if like else dict.fromkeys(_IMPLICIT_NAMES)
+        self.stored: set[str] = set(like.stored) if like else set()
+        self.uses_random: bool = like.uses_random if like else False
+        self.watched: Watch = Watch(like.watched if like else None)
+        self._by_function: dict[tuple[FunctionType, type | None], Routine] = (
+            dict(like._by_function) if like else {}
+        )
+        self._inherited: dict[str, tuple[type, str]] = dict(like._inherited) if like else {}
+
+        for cls in [layout.cls for layout in like.layouts] if like else [type(copies)]:
+            self.place(cls)
         self.entry = self.routine(tick.run)
         for function in _IMPLICIT_ROUTINES:
             self.routine(function)
-        self.names.update(dict.fromkeys(_IMPLICIT_NAMES))
         self._add_objects([copies])
         self._explore()
 
@@ -114,12 +120,9 @@ class Program:
         self._inherited[alias] = owner, name
         return self.use(alias)
 
-    def watch(self, shown: str, read: Callable[[], Any]) -> None:
-        self.watched.add(shown, read)
-
     def owns(self, module: str) -> bool:
         """Whether a module is the world's own code, as opposed to a library that it uses."""
-        return is_ours(module) or module.partition(".")[0] in self._packages or not is_installed(module)
+        return is_ours(module) or module.partition(".")[0] in self._packages or not is_library(module)
 
     def _new_routine(self, function: FunctionType) -> Routine:
         self.routines.append(Routine(function, len(self.routines)))
@@ -170,6 +173,7 @@ class Program:
                 for name in (*new, *sorted(layout.shared & self.stored)):
                     self._resolve(index, name, name in present)
         for layout in self.layouts:
+            layout.slots = dict(sorted(layout.slots.items()))  # whatever order they were found in
             self._watch_class(layout)
 
     def _resolve(self, index: int, name: str, on_objects: bool) -> None:
@@ -221,21 +225,14 @@ class Program:
             for name in () if is_ours(base.__module__) else vars(base).keys() & self.names.keys():
                 if name not in getattr(layout.cls, "_fields", ()):
                     read = functools.partial(vars(base).get, name)
-                    self.watch(f"{base.__name__}.{name}", read)
+                    self.watched.add(base, f"{base.__name__}.{name}", read)
 
     def digest(self) -> str:
         """Differs whenever the compiled code would."""
-        parts: list[Any] = []
-        for routine in self.routines:
-            if routine.refusal:
-                parts.append(routine.refusal)
-            else:
-                tree = ast.dump(routine.tree, annotate_fields=False)
-                lines = [getattr(node, "lineno", 0) for node in ast.walk(routine.tree)]
-                parts += [tree, lines, routine.ours, routine.defaults, fingerprint(routine.names)]
+        parts: list[Any] = [routine.digest for routine in self.routines]
         for layout in self.layouts:
             parts += [fingerprint(layout.cls), fingerprint(layout.cls.__mro__), layout.slots]
-        for key, member in self.members.items():
+        for key, member in sorted(self.members.items()):
             parts += [key, (member.fget, member.fset) if isinstance(member, property) else member]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

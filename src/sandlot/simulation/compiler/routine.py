@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
+from sandlot.simulation.compiler.constants import fingerprint
 from sandlot.simulation.compiler.sources import Refusal, is_ours
 
 
@@ -34,6 +36,14 @@ class Routine:
     @property
     def ours(self) -> bool:
         return is_ours(self.function.__globals__.get("__name__"))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Differs whenever its compiled code, or the lines that its errors name, would."""
+        if self.refusal:
+            return repr(self.refusal)
+        lines = [getattr(node, "lineno", 0) for node in ast.walk(self.tree)]
+        return repr((ast.dump(self.tree, False), lines, self.ours, self.defaults, fingerprint(self.names)))
 
     def outer_names(self) -> dict[str, Any]:
         """The function's globals, with the variables of its closure on top."""

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sandlot.simulation.compiler import library
-from sandlot.simulation.compiler.constants import freeze
+from sandlot.simulation.compiler.constants import freeze, is_member
 from sandlot.simulation.compiler.routine import Routine
 from sandlot.simulation.compiler.sources import Refusal
 
@@ -85,7 +85,7 @@ class Scope:
         if read is None:
             return MISSING
         if not self.routine.ours:
-            self.program.watch(ast.unparse(node), read)
+            self.program.watched.add(self.routine, ast.unparse(node), read)
         return read()
 
     def name_for(self, value: Any, shown: str) -> ast.Name:
@@ -117,6 +117,8 @@ class Scope:
         raise Refusal(f"the name {name} is not defined")
 
     def _compilable(self, value: Any, shown: str) -> Any:
+        if is_member(value):
+            self.program.place(type(value))  # a field may come to hold it
         if not callable(value):
             try:
                 return freeze(value)

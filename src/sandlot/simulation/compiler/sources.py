@@ -5,7 +5,6 @@ import functools
 import linecache
 import pickle
 import sys
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
@@ -13,8 +12,9 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import TypeVar
 
+from sandlot.core.installed import is_installed
+
 N = TypeVar("N")
-_INSTALLED = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
 
 
 @dataclass
@@ -35,12 +35,10 @@ def is_ours(module: str | None) -> bool:
     return (module or "").startswith("sandlot.simulation")
 
 
-def is_installed(module: str) -> bool:
+def is_library(module: str) -> bool:
     """Whether a module belongs to Python or to an installed package."""
     filename = getattr(sys.modules.get(module), "__file__", None)
-    if filename is None:
-        return module.partition(".")[0] in sys.stdlib_module_names
-    return any(Path(filename).is_relative_to(folder) for folder in _INSTALLED)
+    return is_installed(Path(filename)) if filename else module.partition(".")[0] in sys.stdlib_module_names
 
 
 def clone(tree: N) -> N:
@@ -59,7 +57,7 @@ def definition(function: FunctionType) -> ast.FunctionDef:
     try:
         found = _definitions(source).get((code.co_name, code.co_firstlineno))
         # Other loaders (a notebook's, pytest's) compile in their own way, so there is nothing to compare.
-        plain = type(function.__globals__.get("__loader__")) is SourceFileLoader
+        plain = isinstance(function.__globals__.get("__loader__"), SourceFileLoader)
         if plain and not is_ours(function.__module__) and code not in _code_objects(source):
             raise changed
     except SyntaxError:
@@ -72,7 +70,7 @@ def definition(function: FunctionType) -> ast.FunctionDef:
 @functools.lru_cache(64)
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
     return {
-        (node.name, min(part.lineno for part in (node, *node.decorator_list))): node
+        (node.name, min([node.lineno, *(part.lineno for part in node.decorator_list)])): node
         for node in _statements(ast.parse(source))
         if isinstance(node, ast.FunctionDef)
     }

@@ -94,7 +94,7 @@ class _Folder(ast.NodeTransformer):
                 return issubclass(cls, self.names[classes])
             case ast.Compare(subject, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 cls = self.about(subject).cls
-                return cls and (cls is type(None)) == isinstance(op, ast.Is)
+                return None if cls is None else (cls is type(None)) == isinstance(op, ast.Is)
             case ast.Compare(
                 ast.Attribute(subject, "ndim"), [ast.Eq() | ast.NotEq() as op], [ast.Constant(count)]
             ):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from sandlot.simulation.compiler.layout import (
     Opaque,
     Part,
     Row,
-    Slot,
     number_type,
 )
 from sandlot.simulation.compiler.program import Program
@@ -39,7 +37,9 @@ def attach(program: Program, heap: Heap) -> set[str]:
         if _is_settings(layout, program):
             for name in layout.slots:
                 shown = f"{layout.cls.__name__}.{name}"
-                program.watch(shown, functools.partial(getattr, layout.objects[0], name, None))
+                program.watched.add(
+                    id(layout.objects[0]), shown, functools.partial(getattr, layout.objects[0], name, None)
+                )
         elif layout.objects and layout.objects[0] is not program.root:
             _attach_class(layout, heap, touched)
     for behavior in program.root.behaviors:
@@ -62,7 +62,7 @@ def _is_settings(layout: Layout, program: Program) -> bool:
 def _attach_class(layout: Layout, heap: Heap, touched: set[str]) -> None:
     cls = layout.cls
     members = {"__slots__": (), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    view: Any = type(cls)(cls.__name__, (cls,), members)  # type: ignore[misc]
+    view: Any = type(cls)(cls.__name__, (cls,), members)
     view._heap = heap
     for name, slot in layout.slots.items():
         if not isinstance(slot.kind, Opaque | Part):

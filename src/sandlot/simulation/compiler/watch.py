@@ -8,18 +8,21 @@ import numpy as np
 
 
 class Watch:
-    def __init__(self) -> None:
-        self._entries: list[tuple[str, Callable[[], Any], Any]] = []
+    def __init__(self, start_from: "Watch | None" = None) -> None:
+        self._entries: dict[Any, tuple[Callable[[], Any], Any]] = (
+            dict(start_from._entries) if start_from else {}
+        )
 
-    def add(self, shown: str, read: Callable[[], Any]) -> None:
+    def add(self, scope: Any, shown: str, read: Callable[[], Any]) -> None:
+        """`scope` tells apart two values that are shown alike."""
         value = read()
         module = getattr(value, "__module__", None) or ""
         if not (callable(value) and module.startswith(("builtins", "math", "numpy"))):
-            self._entries.append((shown, read, _snapshot(value)))
+            self._entries.setdefault((scope, shown), (read, _snapshot(value)))
 
     def changed(self) -> str | None:
         """Return the name of a value that is no longer what it was, if there is one."""
-        for shown, read, then in self._entries:
+        for (_, shown), (read, then) in self._entries.items():
             now = read()
             if now is not then and _snapshot(now) != then:
                 return shown

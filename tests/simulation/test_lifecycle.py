@@ -1,0 +1,322 @@
+"""The tick's rules, each as Python and compiled."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from worlds_support import assert_same_play, both_modes, decisions, endings, play
+
+from sandlot import Academy, Agent, Agents, Arena, parameter
+from sandlot.core.errors import WorldError
+
+TICKS, SLOTS = 16, 3
+(
+    IDLE,
+    REWARD,
+    SET_REWARD,
+    END,
+    INTERRUPT,
+    DECIDE,
+    ACT,
+    DESPAWN,
+    SPAWN,
+    DISABLE,
+    ENABLE,
+    WIN,
+    DRAW,
+    STOP_ALL,
+) = range(14)
+# What the next Stage copies in `initialize`. One compiled world then serves every script.
+NEXT = {}
+
+
+class Puppet(Agent):
+    discrete_branches = (1000,)
+    initialized: int
+    begun: int
+    acted: int
+    mark: float = 0.5
+
+    def initialize(self):
+        self.initialized += 1
+
+    def on_episode_begin(self):
+        self.begun += 1
+
+    def collect_observations(self, sensor):
+        sensor.add(self.arena.clock, self.step_count, self.begun, self.acted, self.initialized, self.mark)
+
+    def on_action_received(self, action):
+        self.acted += 1
+        self.add_reward(self.arena.wage)
+
+    def heuristic(self, action):
+        action.discrete[0] = self.arena.clock + 1
+
+
+class Stage(Arena):
+    """After each tick's actions, it does to each slot what the script says."""
+
+    puppets = Agents(Puppet, 2, capacity=SLOTS, team=(0, 1, 1))
+    script = np.zeros((TICKS, SLOTS, 3), int)
+    wage: float = parameter(0.0)
+    clock: int
+    resets: int
+
+    def initialize(self):
+        self.script = 0
+        for (tick, slot), commands in NEXT.get("script", {}).items():
+            self.script[tick - 1, slot, : len(commands)] = commands
+        self.max_step = NEXT.get("arena_limit", 0)
+        for slot in range(SLOTS):
+            self.puppets[slot].decision_period = NEXT.get("periods", (1, 1, 1))[slot]
+            self.puppets[slot].max_step = NEXT.get("limit", 0)
+
+    def on_episode_begin(self):
+        self.resets += 1
+
+    def on_tick(self):
+        if self.clock < TICKS:
+            for slot in range(SLOTS):
+                for command in self.script[self.clock, slot]:
+                    self.carry_out(command, self.puppets[slot])
+        elif self.clock % 8 == 0:
+            self.interrupt_episode()  # so that somebody is always there to decide
+            self.puppets[0].decision_period = 1
+        self.clock += 1
+
+    def carry_out(self, command, puppet):
+        if command == REWARD:
+            puppet.add_reward(0.5)
+        elif command == SET_REWARD:
+            puppet.set_reward(1.0)
+        elif command == END:
+            puppet.end_episode()
+        elif command == INTERRUPT:
+            puppet.interrupt_episode()
+        elif command == DECIDE:
+            puppet.request_decision()
+        elif command == ACT:
+            puppet.request_action()
+        elif command == DESPAWN:
+            puppet.despawn()
+        elif command == SPAWN and not self.puppets.full:
+            self.puppets.spawn().mark += 1
+        elif command == DISABLE:
+            puppet.disable()
+        elif command == ENABLE:
+            puppet.enable()
+        elif command == WIN:
+            self.end_episode(winner=puppet.team)
+        elif command == DRAW:
+            self.end_episode()
+        elif command == STOP_ALL:
+            self.interrupt_episode()
+
+
+def stage(**plan):
+    NEXT.clear()
+    NEXT.update(plan)
+    return Stage
+
+
+def of_slot(reports, slot, *names):
+    picked = [tuple(row[name] for name in names) for row in reports if row["slot"] == slot]
+    return [row[0] for row in picked] if len(names) == 1 else picked
+
+
+def ticked(compiled, ticks, **plan):
+    academy = Academy(stage(**plan), compiled=compiled)
+    for _ in range(ticks):
+        academy.step()
+    return academy
+
+
+@both_modes
+def test_one_decision_per_period_and_rewards_add_up_between(compiled):
+    log = play(stage(periods=(1, 3, 1)), compiled, steps=12, wage=1.0)
+    assert len(of_slot(decisions(log), 0, "reward")) == 12
+    assert of_slot(decisions(log), 1, "reward", "elapsed") == [(0, 0), (3, 3), (3, 3), (3, 3)]
+
+
+@both_modes
+def test_setting_a_reward_replaces_only_what_is_pending(compiled):
+    script = {(1, 0): [REWARD, REWARD], (2, 0): [SET_REWARD], (3, 0): [REWARD, SET_REWARD, END]}
+    log = play(stage(script=script), compiled, steps=4)
+    assert of_slot(decisions(log), 0, "reward") == [0, 1, 1, 0]
+    assert of_slot(endings(log), 0, "reward") == [1]
+    assert list(ticked(compiled, 3, script=script).returns["Puppet"]) == [3]
+    script[3, 0] = [REWARD, SET_REWARD]
+    assert ticked(compiled, 3, script=script).agents[0].cumulative_reward == 3
+
+
+@both_modes
+def test_reward_after_the_call_to_end_goes_to_the_episode_that_earned_it(compiled):
+    log = play(stage(script={(2, 0): [END, REWARD]}), compiled, steps=4)
+    assert of_slot(endings(log), 0, "reward", "elapsed", "truncated") == [(0.5, 1, False)]
+    assert of_slot(decisions(log), 0, "reward") == [0, 0, 0, 0]
+
+
+@both_modes
+def test_several_endings_make_one_and_termination_wins(compiled):
+    plan = {"script": {(3, 0): [INTERRUPT, END, INTERRUPT]}, "limit": 3}
+    log = play(stage(**plan), compiled, steps=5)
+    assert [(row["slot"], row["truncated"], row["obs"][:3]) for row in endings(log)] == [
+        (0, False, [3, 3, 1]),
+        (1, True, [3, 3, 1]),
+    ]
+    assert math.isnan(endings(log)[0]["outcome"])
+    agent = ticked(compiled, 3, **plan).agents[0]
+    assert (agent.completed_episodes, agent.begun, agent.step_count, agent.initialized) == (1, 2, 0, 1)
+    assert agent.last_action.discrete[0] == 0
+
+
+@both_modes
+def test_decisions_and_actions_on_request(compiled):
+    script = {(1, 0): [ACT], (3, 0): [DECIDE, ACT], (5, 0): [ACT]}
+    academy = Academy(stage(script=script, periods=(0, 0, 0)), compiled=compiled)
+    agent, seen = academy.agents[0], []
+    for _ in range(7):
+        academy.step()
+        seen.append((agent.acted, agent.last_action.discrete[0]))
+    assert seen == [(0, 0), (1, 0), (1, 0), (2, 4), (2, 4), (3, 4), (3, 4)]
+
+
+@both_modes
+def test_an_episode_with_no_decision_is_reported_once(compiled):
+    log = play(stage(script={(2, 0): [REWARD, END], (4, 0): [DECIDE]}, periods=(0, 0, 0)), compiled, steps=2)
+    assert of_slot(endings(log), 0, "reward") == [0.5]
+    assert [row["obs"][:2] for row in decisions(log)] == [[4, 3]]
+
+
+@both_modes
+def test_death_frees_the_slot_for_a_fresh_agent(compiled):
+    script = {(1, 0): [SPAWN], (2, 0): [DESPAWN, REWARD, SPAWN], (4, 1): [SPAWN]}
+    log = play(stage(script=script), compiled, steps=5)
+    assert of_slot(endings(log), 0, "reward", "truncated", "counted") == [(0.5, False, True)]
+    assert of_slot(decisions(log), 2, "obs")[0] == [1, 1, 1, 0, 1, 1.5]
+    assert of_slot(decisions(log), 0, "obs") == [
+        [0, 1, 1, 0, 1, 0.5],
+        [1, 2, 1, 1, 1, 0.5],
+        [4, 1, 1, 0, 1, 1.5],
+    ]
+
+
+@both_modes
+def test_disabling_abandons_the_episode_and_enabling_initialises_again(compiled):
+    script = {(2, 0): [REWARD, DISABLE], (4, 0): [ENABLE, ENABLE], (6, 0): [DISABLE, ENABLE]}
+    log = play(stage(script=script), compiled, steps=7)
+    assert of_slot(endings(log), 0, "truncated", "counted") == [(True, False), (True, False)]
+    assert [(obs[0], obs[2], obs[4]) for obs in of_slot(decisions(log), 0, "obs")] == [
+        (0, 1, 1),
+        (1, 1, 1),
+        (4, 2, 2),
+        (5, 2, 2),
+        (6, 3, 3),
+    ]
+    academy = ticked(compiled, 7, script=script)
+    assert academy.agents[0].completed_episodes == 0
+    assert not academy.returns["Puppet"]
+
+
+@both_modes
+def test_a_match_ends_for_everybody_and_restores_the_counts(compiled):
+    script = {(1, 0): [SPAWN], (2, 0): [DESPAWN], (3, 1): [WIN], (4, 0): [WIN], (5, 0): [DRAW]}
+    log = play(stage(script=script, arena_limit=4), compiled, steps=10)
+    assert [(row["obs"][0], row["slot"], row["outcome"], row["truncated"]) for row in endings(log)[1:]] == [
+        (3, 1, 1, False),
+        (3, 2, 1, False),
+        (4, 0, 1, False),
+        (4, 1, 0, False),
+        (5, 0, 0.5, False),
+        (5, 1, 0.5, False),
+        (9, 0, 0.5, True),
+        (9, 1, 0.5, True),
+    ]
+    assert [row["team"] for row in log[3][2]] == [0, 1]
+
+
+@both_modes
+def test_a_game_may_reward_end_and_spawn_between_ticks(compiled):
+    academy = ticked(compiled, 2)
+    first, second = academy.agents
+    episodes = {first.episode_id, second.episode_id}
+    first.end_episode()
+    first.add_reward(2.0)
+    second.despawn()
+    child = academy.arenas[0].puppets.spawn()
+    assert list(academy.arenas[0].puppets) == [first]
+    with pytest.raises(WorldError, match="all 3 slots of 'puppets' are taken"):
+        academy.arenas[0].puppets.spawn()
+    academy.step()
+    assert list(academy.returns["Puppet"]) == [2.0, 0.0]
+    assert academy.agents == list(academy.arenas[0].puppets) == [first, child]
+    assert (first.step_count, child.step_count, child.index) == (1, 1, 2)
+    assert len(episodes | {first.episode_id, child.episode_id}) == 4
+
+
+@both_modes
+def test_a_forced_reset_begins_once_and_reports_nothing(compiled):
+    academy = ticked(compiled, 3)
+    academy.reset()
+    arena = academy.arenas[0]
+    assert (arena.resets, arena.time) == (2, 0)
+    assert [(agent.begun, agent.completed_episodes) for agent in academy.agents] == [(2, 0), (2, 0)]
+    assert not academy.returns["Puppet"]
+
+
+scripts = st.dictionaries(
+    st.tuples(st.integers(1, TICKS), st.integers(0, SLOTS - 1)),
+    st.lists(st.integers(REWARD, STOP_ALL), min_size=1, max_size=3),
+    max_size=24,
+)
+
+
+@settings(max_examples=40)
+@given(scripts, st.tuples(*[st.integers(0, 3)] * SLOTS), st.integers(0, 6), st.integers(0, 9))
+def test_random_lifecycles_agree_between_modes_and_lose_no_wage(script, periods, limit, arena_limit):
+    script = {
+        key: [each for each in value if each not in (REWARD, SET_REWARD)] for key, value in script.items()
+    }
+    world = stage(script=script, periods=periods, limit=limit, arena_limit=arena_limit)
+    log = play(world, False, steps=30, wage=1.0)
+    assert_same_play(log, play(world, True, steps=30, wage=1.0))
+
+    # Each action pays 1, so what a slot reports in an episode adds up to the actions counted in it.
+    paid, counted_at, ticks = [0.0] * SLOTS, [None] * SLOTS, [0.0] * SLOTS
+    for _, ended, asked in log:
+        assert len({row["slot"] for row in ended}) == len(ended)
+        for row in ended + asked:
+            slot, acted = row["slot"], row["obs"][3]
+            if counted_at[slot] is None:
+                counted_at[slot] = acted - row["reward"]
+            paid[slot] += row["reward"]
+            ticks[slot] += row["elapsed"]
+            assert paid[slot] == acted - counted_at[slot]
+            assert ticks[slot] == row["obs"][1] - ("truncated" not in row)
+            if "truncated" in row:
+                paid[slot], counted_at[slot], ticks[slot] = 0.0, None, 0.0
+
+
+def test_phases_end_for_all_agents_before_the_next_begins():
+    calls = []
+
+    def note(name):
+        return lambda self, *_: calls.append(f"{name}{getattr(self, 'index', '')}")
+
+    hooks = ("initialize", "on_episode_begin", "collect_observations", "collect_action_masks")
+    members = {name: note(name) for name in (*hooks, "heuristic", "on_action_received")}
+    player = type("Player", (Agent,), {**members, "discrete_branches": (2,)})
+    members = {name: note(f"arena.{name}") for name in (*hooks[:2], "on_tick")}
+    Academy(
+        type("Game", (Arena,), {**members, "max_step": 1, "players": Agents(player, 2)}), compiled=False
+    ).step()
+
+    begin = "arena.on_episode_begin on_episode_begin0 on_episode_begin1"
+    observe = "collect_observations0 collect_action_masks0 collect_observations1 collect_action_masks1"
+    assert " ".join(calls) == (
+        f"arena.initialize initialize0 initialize1 {begin} {observe} heuristic0 heuristic1 "
+        f"on_action_received0 on_action_received1 arena.on_tick {observe} {begin}"
+    )

@@ -1,0 +1,76 @@
+"""Shared by the tests of worlds."""
+
+import itertools
+import sys
+import textwrap
+from importlib.util import module_from_spec, spec_from_file_location
+
+import numpy as np
+import pytest
+
+from sandlot import Actions
+from sandlot.simulation.world import World
+
+both_modes = pytest.mark.parametrize("compiled", [False, True], ids=["python", "compiled"])
+_numbers = itertools.count()
+
+
+def import_source(folder, source):
+    """Write a module to a new file, and import it."""
+    path = folder / f"written_world_{next(_numbers)}.py"
+    path.write_text(textwrap.dedent(source))
+    spec = spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def random_actions(spec, decisions, rng):
+    count, start, choices = len(decisions), 0, []
+    for size in spec.branches:
+        scores = rng.random((count, size))
+        if decisions.mask is not None:
+            scores[~decisions.mask[:, start : start + size]] = -1
+        choices.append(scores.argmax(1))
+        start += size
+    discrete = np.array(choices, np.int64).reshape(len(spec.branches), count).T
+    return Actions(rng.uniform(-1, 1, (count, spec.continuous_size)), discrete)
+
+
+def rows(reports):
+    """A batch as plain data, which outlives the next step."""
+    columns = {name: getattr(reports, name) for name in reports.__dataclass_fields__} | reports.obs
+    columns = {name: values.tolist() for name, values in columns.items() if values is not None}
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+
+def play(world, compiled, steps=20, copies=1, seed=0, **parameters):
+    """Run a world under random actions. Return (behaviour, endings, decisions) for each step."""
+    environment = World(world, compiled, parameters).open(copies, seed)
+    assert compiled is None or environment.compiled == compiled
+    rng, log, news = np.random.default_rng(0), [], environment.reset()
+    for _ in range(steps):
+        log += [(name, rows(step.endings), rows(step.decisions)) for name, step in news.items()]
+        specs = environment.behaviors
+        news = environment.step(
+            {name: random_actions(specs[name], news[name].decisions, rng) for name in news}
+        )
+    return log
+
+
+def decisions(log, behavior=None):
+    return [row for name, _, batch in log if behavior in (None, name) for row in batch]
+
+
+def endings(log, behavior=None):
+    return [row for name, batch, _ in log if behavior in (None, name) for row in batch]
+
+
+def assert_same_play(a, b):
+    assert [(name, len(ended), len(asked)) for name, ended, asked in a] == [
+        (name, len(ended), len(asked)) for name, ended, asked in b
+    ]
+    for one, other in zip(decisions(a) + endings(a), decisions(b) + endings(b), strict=True):
+        for name, value in one.items():
+            # Observations leave as float32, where a difference in the last bits may round either way.
+            np.testing.assert_allclose(value, other[name], rtol=2e-7 if name == "obs" else 1e-9, atol=1e-9)
