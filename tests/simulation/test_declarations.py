@@ -128,7 +128,7 @@ def test_wrong_arguments_are_named():
         World(Pair, parameters={"sped": 1})
     with pytest.raises(WorldError, match="The parameter 'speed' is of type float"):
         World(Pair, parameters={"speed": "fast"})
-    with pytest.raises(SettingsError, match="at most 10,000,000 agents"):
+    with pytest.raises(SettingsError, match="at most 2,000,000 agents"):
         Academy(Pair, copies=10**9)
     with pytest.raises(SettingsError, match=r"no behaviour 'Others'. Did you mean 'Other'"):
         Academy(Pair, compiled=False, policies={"Others": Fixed(0, 0)})

@@ -13,6 +13,8 @@ from worlds_support import both_modes, decisions, import_source, play
 from sandlot import Academy, Agent, Agents, Arena, parameter
 from sandlot.core.errors import CompileError, NonFiniteError, WorldError
 
+PRICES = {0: 1.5, 1: 2}
+
 
 def pick(values, index):
     return values[index]  # fault 0
@@ -71,6 +73,12 @@ class Faulty(Agent):
             if far < 0:
                 value = 1.0
             self.zero = value  # fault 15
+        elif fault == 16:
+            if far < 0:
+                total = 1.0
+            total += 1  # fault 16
+        elif fault == 17:
+            self.zero = PRICES[far]  # fault 17
         elif fault == 21:
             self.far = far * 2**61 % 7  # fault 21
         self.friend, self.later = self, 1.0
@@ -98,6 +106,8 @@ FAULTS = [
     (WorldError, "Branch 0 has no choice 2: it has 2"),
     (IndexError, "out of range"),
     (UnboundLocalError, "variable"),
+    (UnboundLocalError, "variable"),
+    (KeyError, "5"),
 ]
 
 

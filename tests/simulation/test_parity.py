@@ -6,6 +6,7 @@ import math
 import random
 from collections import namedtuple
 from math import pi, sin
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -71,6 +72,8 @@ class Doubling:
 
 class Language(Doubling, Probe):
     STEPS = ((0, 1), (1, 0), (2, 2))
+    PRICES: ClassVar = {"key": 1, "door": (2, 0.5)}
+    WALLS = frozenset({(0, 0), (1, 1)})
     mood = Mood.CALM
     name = "ada"
     count: int
@@ -130,6 +133,7 @@ class Language(Doubling, Probe):
         total += (self.mood == Mood.ANGRY) + (k in {1, 2}) + (-1, 0, 1.5)[k] + float(self.flag)
         total += sum(body.x for body in self.bodies if body.x > 1) + max(self.bodies, key=lambda b: -b.x).x
         total += any(self.rng.random() < 0.5 for _ in range(3)) + all(a > 0) + min(a)
+        total += self.PRICES["door"][1] + ((k, k) in self.WALLS) + (k + 1 in MOVES)
         for place, body in enumerate(self.bodies):
             total += place * body.x
         match k:

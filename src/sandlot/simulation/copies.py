@@ -20,7 +20,7 @@ from sandlot.simulation.validation import check_classes, check_settings
 
 T = TypeVar("T", Agent, Arena)
 _READ_EACH_TICK = ("max_step", "decision_period", "repeat_actions", "team")
-MAX_AGENTS = 10_000_000
+MAX_AGENTS = 2_000_000
 
 
 class Copies:

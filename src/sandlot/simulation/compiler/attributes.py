@@ -36,6 +36,8 @@ from sandlot.simulation.compiler.numba_types import (
     ColumnType,
     Object,
     ObjectList,
+    build_constant,
+    constant_type,
     plain,
     word_at,
 )
@@ -69,9 +71,7 @@ def plan_get(owner: Object | ColumnType, name: str) -> Plan:
 
     def build(context: Any, builder: Any, values: Any) -> Any:
         if isinstance(slot.kind, Constant):
-            constant = context.get_constant_generic(builder, inner, slot.kind.value)
-            context.nrt.incref(builder, inner, constant)
-            return constant
+            return build_constant(context, builder, slot.kind.value)
         word = word_at(builder, values[0], owner.layout.offsets()[name])
         if slot.maybe_absent:
             message = f"{owner.name!r} object has no attribute {name!r}"
@@ -191,7 +191,7 @@ def _type_of(kind: Kind | None, owner: Object) -> Any:
         case Column(typecode):
             return ColumnType(compilation, "Column", typecode)
         case Constant(value=value):
-            return typeof(value).copy(readonly=True) if isinstance(value, np.ndarray) else typeof(value)
+            return constant_type(value)
     return types.none
 
 

@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,32 @@ from sandlot.simulation.compiler.sources import Refusal
 from sandlot.simulation.fields import NUMBER
 
 
+class Table(Mapping[Any, Any]):
+    """A constant dictionary. Compiled code can look keys up in it, and do nothing else."""
+
+    def __init__(self, items: dict[Any, Any]) -> None:
+        self._items = items
+        self.halves = freeze(tuple(items)), freeze(tuple(items.values()))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
 def freeze(value: Any) -> Any:
     """Return `value` in a form that Numba takes as a constant. Raise `Refusal` if there is none."""
     if value is None or isinstance(value, (*NUMBER, str, np.dtype)) or is_member(value):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return np.array(value, order="C")
-    if isinstance(value, tuple | list | range):
+    if type(value) is dict:
+        return Table(dict(value))
+    if isinstance(value, tuple | list | range | set | frozenset):
         items = tuple(map(freeze, value))
         # Only a tuple of one type can be indexed by a variable.
         return _floats(items) if {int, float} == set(map(type, _leaves(items))) else items
@@ -46,7 +66,7 @@ def fingerprint(value: Any) -> str:
         return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, tuple | list):
         return f"({','.join(map(fingerprint, value))})"
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return fingerprint(list(value.items()))
     if callable(value) and hasattr(value, "__qualname__"):
         return f"{getattr(value, '__module__', '')}.{value.__qualname__}"

@@ -10,7 +10,8 @@ from numba.core import types
 from numba.core.registry import cpu_target
 
 from sandlot.simulation.compiler import checks, library
-from sandlot.simulation.compiler.numba_types import plain
+from sandlot.simulation.compiler.constants import freeze
+from sandlot.simulation.compiler.numba_types import TableType, build_constant, constant_type, plain
 from sandlot.simulation.compiler.plan import Plan
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _ARITHMETIC = "add sub mul truediv floordiv mod iadd isub imul itruediv eq ne lt
 _NUMPY = "abs all any argmax argmin argsort cumsum max maximum mean min minimum prod sign sort sqrt std sum"
 _OPERATORS = [getattr(operator, name) for name in _ARITHMETIC.split()]
 _FUNCTIONS = [getattr(np, name) for name in _NUMPY.split()]
-OPERATIONS = (*_OPERATORS, *_FUNCTIONS, float, operator.getitem, operator.matmul)
+OPERATIONS = (*_OPERATORS, *_FUNCTIONS, float, operator.contains, operator.getitem, operator.matmul)
 
 
 def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) -> Plan | None:
@@ -28,6 +29,10 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
         return None
     kinds = [plain(each) for each in operands]
     routine = compilation.program.routine
+    if kinds and isinstance(kinds[0], TableType) and operation in (operator.getitem, operator.contains):
+        return _plan_look_up(compilation, operation, *operands)
+    if operation is operator.contains:
+        return None
     if operation is float:
         return _cast(types.float64, kinds[0]) if kinds == [types.boolean] else None
     if operation is operator.getitem:
@@ -53,6 +58,24 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
             lambda c, builder, values: plan.build(c, builder, [c.get_dummy_value(), *values]),
         )
     return None
+
+
+def _plan_look_up(compilation: Compilation, operation: Any, table: TableType, key: Any) -> Plan:
+    if operation is operator.getitem and isinstance(key, types.Literal) and key.literal_value in table.table:
+        value = freeze(table.table[key.literal_value])  # it may differ in type from the others
+        return Plan(
+            constant_type(value), [table, key], lambda c, builder, _: build_constant(c, builder, value)
+        )
+    function = library.look_up if operation is operator.getitem else library.has_key
+    halves = table.table.halves
+    plan = compilation.plan_routine(compilation.program.routine(function), [*map(constant_type, halves), key])
+
+    def build(context: Any, builder: Any, values: Any) -> Any:
+        return plan.build(
+            context, builder, [*(build_constant(context, builder, half) for half in halves), values[1]]
+        )
+
+    return Plan(plan.result, [table, plan.operands[2]], build)
 
 
 def _unified(items: Any) -> Any:

@@ -30,6 +30,10 @@ def look_up(keys: Any, values: Any, key: Any) -> Any:
     raise KeyError(key)
 
 
+def has_key(keys: Any, values: Any, key: Any) -> bool:
+    return key in keys
+
+
 def copy_into(target: np.ndarray, value: Any) -> None:
     """`target[...] = value`, which Numba takes seconds to compile."""
     if isinstance(value, NUMBER):

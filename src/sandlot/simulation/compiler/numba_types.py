@@ -8,8 +8,10 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import RefType, iternext_impl, lower_builtin, lower_constant
-from numba.extending import box, models, register_model
+from numba.core.typing.typeof import Purpose, typeof
+from numba.extending import box, models, register_model, typeof_impl
 
+from sandlot.simulation.compiler.constants import Table, fingerprint
 from sandlot.simulation.compiler.faults import Address
 from sandlot.simulation.compiler.layout import Part
 from sandlot.simulation.compiler.routine import Routine
@@ -107,6 +109,20 @@ class Function:
         self._numba_type_ = Callee(compilation, routine.function.__name__, (routine, None))
 
 
+class TableType(types.Dummy):
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        super().__init__("dictionary")
+
+    @property
+    def key(self) -> Any:
+        return fingerprint(self.table)
+
+
+register_model(TableType)(models.OpaqueModel)
+typeof_impl.register(Table)(lambda table, context: TableType(table))
+
+
 class Cursor(types.SimpleIteratorType):
     def __init__(self, over: Any) -> None:
         self.over = over
@@ -172,6 +188,15 @@ def _advance_cursor(context: Any, builder: Any, signature: Any, args: Any, resul
 
 def word_at(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.gep(pointer, [WORD(offset) if isinstance(offset, int) else offset], inbounds=True)
+
+
+def constant_type(value: Any) -> Any:
+    kind = typeof(value, Purpose.constant)
+    return kind.copy(readonly=True) if isinstance(kind, types.Array) else kind
+
+
+def build_constant(context: Any, builder: Any, value: Any) -> Any:
+    return context.get_constant_generic(builder, constant_type(value), value)
 
 
 def plain(numba_type: Any) -> Any:

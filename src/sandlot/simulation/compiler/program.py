@@ -41,7 +41,15 @@ from sandlot.simulation.state import Life
 
 # Compiled code reaches these without naming them.
 _IMPLICIT_NAMES = ("__len__", "__getitem__", "__bool__", "_next", "capacity")
-_IMPLICIT_ROUTINES = (library.copy_into, library.check_indices, library.dot, library.item, library.on_arrays)
+_IMPLICIT_ROUTINES = (
+    library.copy_into,
+    library.check_indices,
+    library.dot,
+    library.item,
+    library.look_up,
+    library.has_key,
+    library.on_arrays,
+)
 # These attributes never change, and no two owners share what they hold.
 _PARTS = {Arena: ("_match",), Agents: ("_slots",), Agent: ("_life",), Life: ("action",), Action: ("_mask",)}
 # A class with one of these does not behave like a plain record.

@@ -145,11 +145,6 @@ class Translator(ast.NodeTransformer):
             raise Refusal(f"it changes {ast.unparse(node.value)}, which all copies share")
         if known := self.constant(node):
             return known
-        if isinstance(table := self.scope.value(node.value), dict):
-            halves = (
-                self.scope.name_for(tuple(half), ast.unparse(node.value)) for half in (table, table.values())
-            )
-            return self.call(library.look_up, *halves, self.visit(node.slice))
         if isinstance(node.value, ast.Dict) and None not in node.value.keys:
             parts: Any = (node.value.keys, node.value.values)
             keys, values = (self.visit(ast.Tuple(part, ast.Load())) for part in parts)

@@ -41,9 +41,10 @@ def _follow(block: list[ast.stmt], sure: Any, variables: set[str], doubtful: lis
             break
         head: Any = getattr(statement, "test", None) or getattr(statement, "iter", None)
         head = head or getattr(statement, "subject", statement)
+        changed = statement.target if isinstance(statement, ast.AugAssign) else None
         for node in _walk(head):
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in variables - sure:
-                doubtful.append(node)
+            if isinstance(node, ast.Name) and node.id in variables - sure:
+                doubtful += [node] if isinstance(node.ctx, ast.Load) or node is changed else []
         if isinstance(statement, ast.If | ast.Match):
             if isinstance(statement, ast.If):
                 blocks = [statement.body, statement.orelse]
@@ -73,6 +74,11 @@ def _flag(name: str, value: bool) -> ast.stmt:
     return assign(f"{name}#assigned", ast.Constant(value))
 
 
+def _checked(variable: ast.Name) -> ast.expr:
+    arguments: list[ast.expr] = [load(f"{variable.id}#assigned"), load(variable.id)]
+    return ast.copy_location(ast.Call(load("_assigned"), arguments, []), variable)
+
+
 class _Flagger(ast.NodeTransformer):
     def __init__(self, names: set[str], reads: set[int]) -> None:
         self.names = names
@@ -82,14 +88,18 @@ class _Flagger(ast.NodeTransformer):
         return [ast.copy_location(_flag(name, True), node) for name in sorted(_stored(node) & self.names)]
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        if id(node) not in self.reads:
-            return node
-        return ast.copy_location(ast.Call(load("_assigned"), [load(f"{node.id}#assigned"), node], []), node)
+        return _checked(node) if id(node) in self.reads else node
 
     def visit_Assign(self, node: ast.AST) -> Any:
         return [self.generic_visit(node), *self.flags(node)]
 
     visit_AnnAssign = visit_Assign
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if not isinstance(node.target, ast.Name) or id(node.target) not in self.reads:
+            return self.generic_visit(node)
+        node.value = self.visit(node.value)
+        return [ast.copy_location(ast.Expr(_checked(node.target)), node), node]
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)

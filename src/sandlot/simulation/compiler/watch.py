@@ -35,7 +35,7 @@ def _snapshot(value: Any) -> Any:
         return value.shape, value.tobytes()
     if isinstance(value, dict):
         return _snapshot(list(value.items()))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set):
         items = [_snapshot(item) for item in value]
         return value if isinstance(value, tuple) and all(map(operator.is_, items, value)) else items
     return value
