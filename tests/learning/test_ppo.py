@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -37,6 +39,20 @@ def test_the_loss_clips_only_gains_leaves_out_padding_and_pulls_back_past_the_kl
     kl = (0.5 - np.log(1.5) - 0.5 - np.log(0.5)) / 2
     total, _ = jax.jit(algorithm.model_copy(update={"max_kl": 0.1}).loss)(learner.model, batch, targets)
     assert float(total) == pytest.approx(kl + 0.5 * 2, abs=1e-4)
+
+
+@pytest.mark.parametrize(("spread", "push"), [(0.5, -0.1), (2, 0)])
+def test_the_entropy_bonus_widens_a_spread_only_up_to_the_bounds(spread, push):
+    learner = Learner(SETTINGS, SPEC)
+    batch = one_step_episodes(learner, {"obs": np.zeros((5, 1), np.float32)}, lambda _: np.zeros(5))
+    targets = Targets(np.zeros(5), np.zeros(5), np.ones(5, bool))
+
+    def loss(log_std):
+        return PPO(entropy_weight=0.1, max_kl=None).loss(
+            replace(learner.model, log_std=log_std), batch, targets
+        )[0]
+
+    assert jax.jit(jax.grad(loss))(np.log([spread]))[0] == pytest.approx(push, abs=1e-6)
 
 
 def test_each_pass_deals_every_row_once_and_in_a_new_way():

@@ -54,7 +54,7 @@ class Targets(NamedTuple):
 
 
 class PPO(Algorithm):
-    """`train` chooses the first five settings, if left at None, from the spaces, the budget and the world."""
+    """`train` chooses the first six settings, if left at None, from the spaces, the budget and the world."""
 
     name: Literal["ppo"] = "ppo"
     rollout_steps: Count | None = None
@@ -67,6 +67,8 @@ class PPO(Algorithm):
     """The widths of the actor's hidden layers, and of the critic's."""
     initial_std: Positive | None = None
     """The first spread of continuous actions, whose bounds are -1 and 1."""
+    entropy_weight: Weight | None = None
+    """Of the bonus for exploring, which a continuous action earns up to a spread of 1."""
     activation: Activation = "relu"
     discount: Share = 0.995
     """Per decision (gamma)."""
@@ -76,7 +78,6 @@ class PPO(Algorithm):
     """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
     max_kl: Positive | None = 0.03
     """A minibatch on which the policy has moved further than this pulls it back instead. None allows any."""
-    entropy_weight: Weight = 0.0
     value_weight: Weight = 0.5
     anneal: bool = True
     """Whether the learning rate falls in a straight line to 0 over the budget."""
@@ -148,7 +149,9 @@ class PPO(Algorithm):
         }
         share = targets.valid / jnp.maximum(targets.valid.sum(dtype=jnp.float32), 1)
         means = {name: (share * values).sum() for name, values in rows.items()}
-        actor = means["policy_loss"] - self.entropy_weight * means["entropy"]
+        # Noise wider than the bounds explores no further, and a bonus for it would widen it without end.
+        bonus = means["entropy"] - jax.nn.relu(model.log_std).sum()
+        actor = means["policy_loss"] - (self.entropy_weight or 0) * bonus
         if self.max_kl is not None:
             # Not in the paper. Clipping alone does not bound the change, and one rate must suit every task.
             actor = jnp.where(means["kl"] > self.max_kl, means["kl"], actor)

@@ -34,6 +34,8 @@ def resolve(algorithm: PPO, spec: BehaviorSpec, compiled: bool, steps: int) -> P
         "hidden": (width, width),
         # Wide noise finds distant rewards, but over many actions at once it only drowns the signal.
         "initial_std": max(1.0, 2 / math.sqrt(spec.continuous_size)) if spec.continuous_size else 1.0,
+        # Left alone, a spread can shrink before the best way through the task has been found.
+        "entropy_weight": 0.01 / spec.continuous_size if spec.continuous_size else 0.0,
     }
     still_open = {name: value for name, value in chosen.items() if getattr(algorithm, name) is None}
     return algorithm.model_copy(update=still_open)

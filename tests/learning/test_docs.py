@@ -1,0 +1,23 @@
+import re
+from pathlib import Path
+
+from sandlot.learning.optimizers import Adam
+from sandlot.learning.ppo import PPO
+
+PAGE = (Path(__file__).parents[2] / "docs" / "learning.md").read_text(encoding="utf-8")
+
+
+def test_the_example_learns():
+    (example,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    names = {}
+    exec(example, names)
+    assert names["learner"].predict([[1.0], [0.0]]).tolist() == [1, 0]
+
+
+def test_every_setting_is_described():
+    settings = {*PPO.model_fields, *(f"optimizer.{name}" for name in Adam.model_fields)}
+    assert {name for name in settings if f"| `{name}` |" not in PAGE} == {
+        "name",
+        "optimizer",
+        "optimizer.name",
+    }
