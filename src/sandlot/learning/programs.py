@@ -72,8 +72,11 @@ class Program:
         return compiled
 
     def _lower(self, args: tuple[Any, ...]) -> jax.stages.Lowered:
-        place = jax.sharding.SingleDeviceSharding(self.device)
-        return jax.jit(self.function, in_shardings=place, out_shardings=place, keep_unused=True).lower(*args)
+        place = jax.sharding.make_single_device_sharding(self.device)
+        # Shapes alone: what a cached program returns carries a layout, which a trace would treat as its type.
+        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), args)
+        program = jax.jit(self.function, in_shardings=place, out_shardings=place, keep_unused=True)
+        return program.lower(*shapes)
 
     def _load(self, name: str, inputs: Any, outputs: Any) -> Callable[..., Any] | None:
         if code := _read(name):
