@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from sandlot.core.environment import Actions, Step
 from sandlot.core.errors import SettingsError, WorldError
 from sandlot.simulation import tick
+from sandlot.simulation.arena import Arena
 from sandlot.simulation.copies import agents_per_copy, arena_class, check_parameters
 from sandlot.simulation.engine import Engine, Seed
 
@@ -25,12 +28,33 @@ class World:
         self.compiled = self._trial.compiled
         self.agents_per_copy = agents_per_copy(self._arena)
         self.behavior_names = list(self._trial.behaviors)
+        self.shares = _shares(self._trial.copies.arenas[0])
+        """Each behaviour's expected share of the decisions."""
+        self.longest_episode = _longest_episode(self._trial.copies.arenas[0])
+        """The most decisions in one episode, if the settings limit them."""
 
     def open(self, copies: int, seed: Seed) -> WorldEnvironment:
         compiled = self._required if self.compiled else False
         return WorldEnvironment(
             Engine(self._arena, copies, seed, compiled, self._parameters, like=self._trial)
         )
+
+
+def _shares(arena: Arena) -> dict[str, float]:
+    """Decisions on request count as one a tick, and a behaviour that starts empty as one agent."""
+    rates: dict[str, float] = defaultdict(float)
+    for group in arena._all_groups:
+        for agent in group._slots[: max(1, group.count)]:
+            rates[agent.behavior_name] += 1 / (agent.decision_period or 1)
+    return {name: rate / sum(rates.values()) for name, rate in rates.items()}
+
+
+def _longest_episode(arena: Arena) -> int | None:
+    decisions = [
+        min(agent.max_step or math.inf, arena.max_step or math.inf) / (agent.decision_period or 1)
+        for agent in arena._everyone
+    ]
+    return math.ceil(max(decisions)) if math.isfinite(max(decisions)) else None
 
 
 class WorldEnvironment:
