@@ -221,6 +221,25 @@ def test_a_subclass_can_add_a_program():
     assert Doubling(SETTINGS, SPEC).programs["double"](None, np.float32(4)) == 8
 
 
+def test_large_minibatches_learn_the_same_on_two_threads_and_repeat_exactly(tmp_path):
+    settings = PPO(minibatch_size=2048, activation="tanh")
+    learner = Learner(settings, SPEC)
+    alone = Learner(settings, SPEC, device=learner.device)
+    assert learner.programs["learn"].device is not learner.device
+    assert alone.programs["learn"].device is learner.device
+
+    batch = batch_for(Learner(settings, SPEC), rows=4096)
+    assert learner.learn(batch) == pytest.approx(alone.learn(batch), abs=1e-5)
+    for name, weight in alone.get_weights().items():
+        assert learner.get_weights()[name] == pytest.approx(weight, abs=1e-4)
+
+    learner.save(tmp_path)
+    loaded = Learner.load(tmp_path)
+    assert learner.learn(batch) == loaded.learn(batch)
+    assert same_weights(learner.get_weights(), loaded.get_weights())
+    assert learner.predict([1.0])["continuous"] == loaded.predict([1.0])["continuous"]
+
+
 def test_a_given_device_is_used():
     device = jax.devices("cpu")[0]
     learner = Learner(SETTINGS, SPEC, device=device)

@@ -7,7 +7,7 @@ from sandlot.core.errors import SettingsError
 from sandlot.core.spaces import Box, Choices
 from sandlot.learning.model import named_arrays
 from sandlot.learning.moments import Moments
-from sandlot.learning.networks import Dense, Inputs
+from sandlot.learning.networks import Dense, Inputs, tanh
 from sandlot.learning.ppo import PPO
 
 include = jax.jit(Moments.including)
@@ -68,3 +68,11 @@ def test_models_of_different_shapes_cannot_be_synced():
     narrow, wide = (PPO(hidden=(width,)).build_model(SPEC, np.random.default_rng(0)) for width in (1, 8))
     with pytest.raises(SettingsError, match=r"shape \(1, 1\), but the model has \(1, 8\)"):
         narrow.sync_weights_to(wide)
+
+
+def test_tanh_and_its_slope_are_exact_to_float32():
+    x = np.concatenate([np.linspace(-12, 12, 100_001), [1e-30, 1e30, -np.inf, np.nan]]).astype(np.float32)
+    y, slope = jax.jit(jax.vmap(jax.value_and_grad(tanh)))(x)
+    exact = np.tanh(x.astype(np.float64))
+    np.testing.assert_allclose(y, exact, rtol=5e-7)
+    np.testing.assert_allclose(slope, 1 - exact**2, atol=1e-6)

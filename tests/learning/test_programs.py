@@ -5,7 +5,7 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from probes import SPEC
 
 from sandlot.learning import programs
-from sandlot.learning.devices import choose_device
+from sandlot.learning.devices import choose_device, compiler_options
 from sandlot.learning.learner import Learner
 from sandlot.learning.ppo import PPO
 from sandlot.learning.programs import Program
@@ -54,6 +54,12 @@ def test_a_users_algorithm_never_runs_stale_code():
                 return 0 * continuous + constant, discrete
 
         assert Learner(Constant(hidden=()), SPEC).predict([0.0])["continuous"] == constant
+
+
+def test_xla_knows_our_compiler_options_and_one_that_it_drops_is_done_without(monkeypatch):
+    jax.jit(double).lower(1.0).compile(compiler_options(choose_device("cpu", 0)))
+    monkeypatch.setattr(programs, "compiler_options", lambda _: {"xla_no_such_option": True})
+    assert run(double) == [2, 4]
 
 
 def test_a_damaged_cache_is_rebuilt(cache):

@@ -47,6 +47,11 @@ class Algorithm(Settings):
     ) -> tuple[Model, Optimizer, dict[str, jax.Array]]:
         """Make one update, and return its losses too. `valid` [B] is false for the padding at the end."""
 
+    @property
+    def gradient_rows(self) -> int:
+        """The decisions in each gradient step, or 0 if the settings do not say. Many earn a second thread."""
+        return 0
+
     def padded_rows(self, rows: int) -> int:
         """Return the size to which a batch of `rows` decisions is padded for `learn`."""
         return padded_size(rows)

@@ -2,7 +2,6 @@
 
 import os
 import platform
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,17 @@ from sandlot.core.errors import SettingsError
 
 # With fewer weights than this, handing work to other threads or to a GPU costs more than it saves.
 LARGE_MODEL = 100_000
+# A smaller model still gains from a second thread on a batch with this many rows, and rows times weights.
+LARGE_BATCH, LARGE_WORK = 1024, 2**24
+
+_OWN_CPUS: dict[int, Any] = {}  # by their number of threads
 
 
-def choose_device(wanted: Any, weights: int) -> Any:
-    """Return the device for a model of so many `weights`. `wanted` is None, "cpu", "gpu" or a JAX device."""
+def choose_device(wanted: Any, weights: int, rows: int = 0) -> Any:
+    """Return the device for a model of so many `weights`, on batches of so many `rows`.
+
+    `wanted` is None, "cpu", "gpu" or a JAX device.
+    """
     if isinstance(wanted, jax.Device):
         return wanted
     if wanted not in (None, "cpu", "gpu"):
@@ -30,7 +36,19 @@ def choose_device(wanted: Any, weights: int) -> Any:
                 raise SettingsError(
                     "device is 'gpu', but JAX finds none. Install JAX with GPU support, or use 'cpu'."
                 ) from None
-    return jax.devices("cpu")[0] if large else _single_thread()
+    if large:
+        return jax.devices("cpu")[0]
+    # Two even on one core, or on sixty: the number of threads affects rounding.
+    return _own_cpu(2 if rows >= LARGE_BATCH and rows * weights >= LARGE_WORK else 1)
+
+
+def compiler_options(device: Any) -> dict[str, Any]:
+    """Return XLA's options for a device."""
+    if device not in _OWN_CPUS.values():
+        return {}
+    # YNNPACK is best at products, but a call into it costs more than a small network's sums do.
+    kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    return {"xla_cpu_experimental_ynn_fusion_type": kinds}
 
 
 def describe(device: Any) -> str:
@@ -40,19 +58,20 @@ def describe(device: Any) -> str:
             host = next(line for line in lines if line.startswith(("flags", "Features")))
     except (OSError, StopIteration):
         host = platform.node()
-    threads = 1 if device is _single_thread() else os.cpu_count()
+    threads = next((count for count, own in _OWN_CPUS.items() if own is device), os.cpu_count())
     return f"{device!r} {device.device_kind} {device.client.platform_version} {host} {threads}"
 
 
-@cache
-def _single_thread() -> Any:
-    """Return a CPU device of our own that computes in the calling thread. JAX's own devices are untouched."""
+def _own_cpu(threads: int) -> Any:
+    """Return a CPU device of our own. With one thread, it is the caller's. JAX's devices are untouched."""
+    if threads in _OWN_CPUS:
+        return _OWN_CPUS[threads]
     # XLA has no argument for the size of a client's thread pool: it reads this variable on creation.
     before = os.environ.get("PJRT_NPROC")
-    os.environ["PJRT_NPROC"] = "1"
+    os.environ["PJRT_NPROC"] = str(threads)
     try:
         client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-        return client.devices()[0]
+        return _OWN_CPUS.setdefault(threads, client.devices()[0])
     finally:
         if before is None:
             del os.environ["PJRT_NPROC"]

@@ -22,7 +22,7 @@ from sandlot.learning.model import mismatch, named_arrays, with_arrays
 from sandlot.learning.networks import Observations
 from sandlot.learning.programs import Program
 from sandlot.learning.queries import read_query
-from sandlot.learning.registry import algorithm_from
+from sandlot.learning.registry import algorithm_from, describe
 
 # Streams of one seed, apart from each other and from the low-numbered ones that environments spawn.
 _LEARNER_STREAM, _ACTOR_STREAM = 2**31, 2**31 + 1
@@ -44,7 +44,9 @@ class Learner:
         self._rng = _stream(seed, _LEARNER_STREAM)
         self._template = algorithm.build_model(spec, self._rng)
         weights = named_arrays(self._template)
-        self.device = choose_device(device, sum(array.size for array in weights.values()))
+        size = sum(array.size for array in weights.values())
+        self.device = choose_device(device, size)
+        self._update_device = choose_device(device, size, algorithm.gradient_rows)
         self._weights = jax.device_put(weights, self.device)
         self.build_program()
         self._optimizer = self.programs["start"](None, self._weights)
@@ -74,7 +76,9 @@ class Learner:
         ours = all(type(part).__module__.startswith("sandlot.") for part in (algorithm, algorithm.optimizer))
         self.programs = {
             job.__name__: Program(
-                job, self.device, f"{job.__name__} {algorithm!r} {self.spec!r}" if ours else None
+                job,
+                self._update_device if job is learn else self.device,
+                f"{job.__name__} {algorithm!r} {self.spec!r}" if ours else None,
             )
             for job in (start, predict, sample, learn)
         }
@@ -113,14 +117,18 @@ class Learner:
         lr = self.algorithm.optimizer.lr if lr is None else lr
         size = self.algorithm.padded_rows(rows)
         inputs = (batch.padded(self.spec, size), np.arange(size) < rows, np.float32(lr), _draw_key(self._rng))
-        weights, optimizer, losses, finite = self.programs["learn"](
-            size, self._weights, self._optimizer, *inputs
-        )
+        program, state = self.programs["learn"], (self._weights, self._optimizer)
+        apart = program.device is not self.device  # two CPU devices, which trade arrays through NumPy
+        if apart:
+            state = jax.tree.map(np.asarray, state)
+        weights, optimizer, losses, finite = program(size, *state, *inputs)
         if not finite:
             raise NonFiniteError(
                 "An update gave NaN or infinite gradients or statistics, so it was dropped and the policy is "
                 f"as it was. Look for huge rewards or observations, or lower the learning rate ({lr:g})."
             )
+        if apart:
+            weights = jax.device_put(jax.tree.map(np.asarray, weights), self.device)
         self._weights, self._optimizer = weights, optimizer
         return {**{name: float(np.asarray(value)) for name, value in losses.items()}, "lr": float(lr)}
 
@@ -135,7 +143,7 @@ class Learner:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a checkpoint into `folder`."""
         description = {
-            "algorithm": self.algorithm.model_dump(mode="json"),
+            "algorithm": describe(self.algorithm),
             "spec": dataclasses.asdict(self.spec),
             "rng": self._rng.bit_generator.state,
         }
@@ -144,11 +152,14 @@ class Learner:
         )
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], device: Any = None) -> Self:
-        """Read a checkpoint. It needs neither the world nor the device that it was trained on."""
+    def load(cls, folder: str | os.PathLike[str], device: Any = None, algorithm: Any = None) -> Self:
+        """Read a checkpoint. It needs neither the world nor the device that it was trained on.
+
+        One made by an algorithm of your own needs that class, or an instance of it, as `algorithm`.
+        """
         description, arrays = read_checkpoint(Path(folder))
         try:
-            algorithm = algorithm_from(description["algorithm"])
+            algorithm = algorithm_from(description["algorithm"], algorithm)
             spec = TypeAdapter(BehaviorSpec).validate_python(description["spec"])
             rng = np.random.default_rng(0)
             rng.bit_generator.state = description["rng"]

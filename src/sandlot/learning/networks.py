@@ -16,13 +16,27 @@ from sandlot.learning.moments import Moments
 Activation = Literal["tanh", "relu", "elu", "silu"]
 Observations = Mapping[str, Any]  # [B, *shape] by name, as `BehaviorSpec.encode` gives them
 
+_CLIP = 10.0  # deviations: an input that has hardly varied so far cannot swamp the others
+
+
+@jax.custom_jvp
+def tanh(x: jax.Array) -> jax.Array:
+    """Return tanh to float32's precision, as a ratio of polynomials (Eigen's) that is quicker than XLA's."""
+    x = jnp.clip(x, -8.0, 8.0)
+    x2 = x * x
+    above = 1 + x2 * (0.13402161 + x2 * (3.5207567e-3 + x2 * (2.1027336e-5 + x2 * 1.3945536e-8)))
+    below = 1 + x2 * (0.46735483 + x2 * (2.5972545e-2 + x2 * (3.3269514e-4 + x2 * 8.015777e-7)))
+    return x * above / below
+
+
+tanh.defjvps(lambda change, y, _: change * (1 - y * y))
+
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "tanh": jnp.tanh,
+    "tanh": tanh,
     "relu": jax.nn.relu,
     "elu": jax.nn.elu,
     "silu": jax.nn.silu,
 }
-_CLIP = 10.0  # deviations: an input that has hardly varied so far cannot swamp the others
 
 
 @jax.custom_vjp

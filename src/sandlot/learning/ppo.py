@@ -122,7 +122,8 @@ class PPO(Algorithm):
 
     def targets(self, model: ActorCritic, batch: Batch, valid: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return each decision's advantage and return, both [B]."""
-        value = _values(model, batch)
+        # Small chunks fit the CPU's cache. Where minibatches are large, two threads share each chunk.
+        value = _values(model, batch, min(max(256, self.gradient_rows), 2048))
         discount = jnp.where(batch.terminated, 0, jnp.float32(self.discount))
         # A row of padding may hold an observation that bootstraps. Paying it its own value zeroes its error.
         reward = jnp.where(valid, batch.reward, value[: len(valid)])
@@ -195,6 +196,10 @@ class PPO(Algorithm):
         size = rows if rows == self.rollout_steps else padded_size(rows)
         return size + -size % self._minibatches(size)
 
+    @property
+    def gradient_rows(self) -> int:
+        return self.minibatch_size or self.rollout_steps or 0
+
     def _minibatches(self, rows: int) -> int:
         return math.ceil(rows / (self.minibatch_size or rows))
 
@@ -211,10 +216,10 @@ def deal(key: jax.Array, rows: int, minibatches: int, passes: int) -> jax.Array:
     return (jnp.arange(size) * minibatches + offset).reshape(-1, size)
 
 
-def _values(model: ActorCritic, batch: Batch) -> jax.Array:
-    """Value the rows of `batch.obs` in chunks that fit the CPU's cache, up to the last one in use."""
+def _values(model: ActorCritic, batch: Batch, size: int) -> jax.Array:
+    """Value the rows of `batch.obs` in chunks of `size`, up to the last one in use."""
     rows = len(batch.next)
-    size = min(256, rows)
+    size = min(size, rows)
 
     def fill(chunk: jax.Array, value: jax.Array) -> jax.Array:
         obs = {name: jax.lax.dynamic_slice_in_dim(x, chunk * size, size) for name, x in batch.obs.items()}

@@ -22,7 +22,7 @@ import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from sandlot.core.cache import cache_folder
-from sandlot.learning.devices import describe
+from sandlot.learning.devices import compiler_options, describe
 
 
 class Program:
@@ -47,10 +47,11 @@ class Program:
     def _build(self, args: tuple[Any, ...]) -> Callable[..., Any]:
         config = jax.config.values
         if config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]:
-            return self._lower(args).compile()  # the user has told JAX how to cache
+            return self._compile(self._lower(args))  # the user has told JAX how to cache
 
         leaves, inputs = jax.tree.flatten((args, {}))
-        context = (describe(self.device), _VERSIONS, os.environ.get("XLA_FLAGS"), config)
+        flags = (os.environ.get("XLA_FLAGS"), compiler_options(self.device))
+        context = (describe(self.device), _VERSIONS, flags, config)
         shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
         shortcut = _hash(context, _SOURCE, self.identity, inputs, shapes)
         if self.identity is not None and (note := _read(shortcut)):
@@ -62,7 +63,7 @@ class Program:
         name = _hash(context, lowered.as_text())
         compiled = self._load(name, inputs, lowered.out_tree)
         if compiled is None:
-            compiled = lowered.compile()
+            compiled = self._compile(lowered)
             # Some programs cannot be stored, such as those that call back into Python.
             with suppress(Exception):
                 _write(name, serialize(compiled)[0])
@@ -77,6 +78,12 @@ class Program:
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), args)
         program = jax.jit(self.function, in_shardings=place, out_shardings=place, keep_unused=True)
         return program.lower(*shapes)
+
+    def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        # XLA's options come and go between versions, and ours only add speed.
+        with suppress(jax.errors.JaxRuntimeError):
+            return lowered.compile(compiler_options(self.device))
+        return lowered.compile()
 
     def _load(self, name: str, inputs: Any, outputs: Any) -> Callable[..., Any] | None:
         if code := _read(name):

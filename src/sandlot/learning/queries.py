@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sandlot.core.errors import NonFiniteError, SpaceError
+from sandlot.core.masks import read_mask
 from sandlot.core.specs import BehaviorSpec
 
 
@@ -26,28 +27,13 @@ def read_query(
                 f"Observation {name!r} holds {flat[row, index]} at index {index}{_in_row(row, batch)}. "
                 "Observations must be finite in float32."
             )
-    return arrays, None if mask is None else _read_mask(spec.branches, mask, rows, batch), batch
+    return arrays, None if mask is None else _usable_mask(spec.branches, mask, rows, batch), batch
 
 
-def _read_mask(branches: tuple[int, ...], mask: Any, rows: int, batch: bool) -> np.ndarray:
+def _usable_mask(branches: tuple[int, ...], mask: Any, rows: int, batch: bool) -> np.ndarray:
     if not branches:
         raise SpaceError("A mask was given, but this policy has no discrete actions.")
-    shape = (rows, sum(branches)) if batch else (sum(branches),)
-    try:
-        array = np.asarray(mask)
-    except ValueError:
-        array = None
-    if array is None or array.shape != shape:
-        raise SpaceError(
-            f"The mask {'is ragged' if array is None else f'has shape {array.shape}'}; expected {shape}, "
-            f"the branches {branches} laid end to end."
-        )
-    allowed = array.astype(bool)
-    if array.dtype != bool and (allowed != array).any():
-        raise SpaceError(
-            f"The mask holds {array[allowed != array][0]}; use true or 1 to allow, and 0 to forbid."
-        )
-    allowed = allowed.reshape(rows, sum(branches))
+    allowed = read_mask(mask, branches, rows if batch else None).reshape(rows, sum(branches))
     left = np.logical_or.reduceat(allowed, np.cumsum((0, *branches[:-1])), axis=1)
     if not left.all():
         row, branch = np.argwhere(~left)[0]

@@ -10,9 +10,28 @@ from sandlot.learning.ppo import PPO
 ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO}
 
 
-def algorithm_from(data: Mapping[str, Any]) -> Algorithm:
-    """Build the algorithm that `data["name"]` names, PPO by default, with the rest as its settings."""
-    name = str(data.get("name", "ppo"))
-    if name not in ALGORITHMS:
+def describe(algorithm: Algorithm) -> dict[str, Any]:
+    """Return an algorithm as plain data. One that its `name` would not build also names its `class`."""
+    data, cls = algorithm.model_dump(mode="json"), type(algorithm)
+    return data if ALGORITHMS.get(algorithm.name) is cls else {**data, "class": cls.__name__}
+
+
+def algorithm_from(data: Mapping[str, Any], given: Algorithm | type[Algorithm] | None = None) -> Algorithm:
+    """Build the algorithm that `data["name"]` names, PPO by default, with the rest as its settings.
+
+    A `class` in the data is never imported: the caller gives that class, or an instance of it.
+    """
+    settings = dict(data)
+    name, wanted = str(data.get("name", "ppo")), settings.pop("class", None)
+    if wanted is None and name not in ALGORITHMS:
         raise SettingsError(f"There is no algorithm {name!r}. {suggest(name, ALGORITHMS)}")
-    return ALGORITHMS[name](**data)
+    if wanted is None and given is None:
+        return ALGORITHMS[name](**settings)
+    wanted = wanted or ALGORITHMS[name].__name__
+    cls = given if isinstance(given, type) else type(given)
+    if not issubclass(cls, Algorithm) or cls.__name__ != wanted:
+        instead = "which Sandlot does not import" if given is None else f"not {cls.__name__}"
+        raise SettingsError(
+            f"The algorithm is a {wanted}, {instead}. From Python, pass algorithm={wanted}()."
+        )
+    return given if isinstance(given, Algorithm) and describe(given) == data else cls(**settings)
