@@ -174,6 +174,8 @@ def test_a_factory_that_returns_one_object_twice_is_refused_and_cleaned_up():
     [
         ((np.zeros(1), 0.0, False, {}), WorldError, r"returned \(ndarray, float, bool, dict\)"),
         ((np.zeros(1), [1, 2], False, False, {}), WorldError, "A reward is one number"),
+        ((np.zeros(1), None, False, False, {}), WorldError, "gave the reward None"),
+        ((np.zeros(1), 0.0, np.ones(2, bool), False, {}), WorldError, "one bool each"),
         ((np.zeros(2), 0.0, False, False, {}), SpaceError, r"shape \(2,\); its space has \(1,\)"),
     ],
 )
@@ -209,3 +211,28 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     with pytest.raises(SettingsError, match=r'pip install "\.\[box2d\]"'):
         GymSource(spec.id).open(1, 0)
+
+
+def test_an_old_reset_and_a_missing_step_are_named():
+    class Old(Counter):
+        def reset(self):
+            return super().reset()
+
+    class Still(Counter):
+        step = gymnasium.Env.step
+
+    with pytest.raises(WorldError, match=r"it is reset\(self, \*, seed=None, options=None\)"):
+        transitions(opened("own loop", Old), 2)
+    with pytest.raises(WorldError, match="Still has no step"):
+        transitions(opened("own loop", Still), 2)
+
+
+def test_each_copy_samples_its_spaces_from_seeded_streams_of_its_own():
+    def samples(seed):
+        envs = [Counter(), Counter()]
+        opened("own loop", lambda: envs[0], lambda: envs[1], seed=seed).reset()
+        opened("own loop", Counter, seed=None).reset()
+        return [(env.observation_space.sample()[0], env.action_space.np_random.random()) for env in envs]
+
+    assert samples(0) == samples(0)
+    assert len(np.unique([samples(0), samples(1)])) == 8

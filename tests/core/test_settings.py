@@ -34,3 +34,8 @@ def test_settings_are_unchanged_by_a_trip_through_json():
 def test_a_wrong_setting_is_refused_by_name(values, message):
     with pytest.raises(SettingsError, match=message):
         Outer(**values)
+
+
+def test_a_setting_without_its_name_is_refused():
+    with pytest.raises(SettingsError, match=r"by name, as in Inner\(learning_rate=...\)"):
+        Inner(1e-3)

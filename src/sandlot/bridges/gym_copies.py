@@ -1,5 +1,6 @@
 """Steps a list of Gymnasium environments in one tight loop, which costs far less than `SyncVectorEnv`."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 from sandlot.bridges.gym_steps import BEHAVIOR, StepBuilder
 from sandlot.core.environment import Actions, Step
 from sandlot.core.errors import WorldError
+
+STEP_RESULT = "(obs, reward, terminated, truncated, info), where terminated and truncated are one bool each"
 
 
 class GymCopies:
@@ -27,6 +30,8 @@ class GymCopies:
 
     def reset(self) -> Mapping[str, Step]:
         builder = self._builder
+        for i, env in enumerate(self._envs):
+            _seed_spaces(env, self._seed + i)
         obs, masks = zip(*(_reset(env, self._seed + i) for i, env in enumerate(self._envs)), strict=True)
         reward = np.zeros(self.copies)
         return builder.step(None, builder.spec.encode_each(obs), _given(masks), reward, builder.everyone)
@@ -36,14 +41,19 @@ class GymCopies:
         observed: list[Any] = []
         rewards, masks, finished = [], [], []
         for env, action in zip(self._envs, _rows(spec.decode(*actions[BEHAVIOR])), strict=True):
-            result = env.step(action)
+            try:
+                result = env.step(action)
+            except NotImplementedError:
+                _refuse_missing_step(env)
+                raise
             try:
                 obs, reward, terminated, truncated, info = result
                 mask = _keep(info["action_mask"]) if info and "action_mask" in info else None
+                over = bool(terminated) | bool(truncated)
             except (TypeError, ValueError):
-                raise _misshapen("step", result, "(obs, reward, terminated, truncated, info)") from None
+                raise _misshapen("step", result, STEP_RESULT) from None
             obs = _keep(obs)
-            if terminated or truncated:
+            if over:
                 finished.append((len(observed), obs, mask, bool(terminated)))
                 obs, mask = _reset(env, None)
             observed.append(obs)
@@ -65,8 +75,34 @@ class GymCopies:
             env.close()
 
 
+def _seed_spaces(env: gymnasium.Env, seed: int) -> None:
+    """Seed `sample()` of the spaces, with streams apart from the one that `reset(seed=seed)` starts."""
+    inner = env.unwrapped
+    for stream, name in enumerate(("observation_space", "action_space"), 1):
+        # A space in the class would be one stream for all copies, those in evaluation included.
+        shared = getattr(type(inner), name, None)
+        if isinstance(shared, gymnasium.Space) and getattr(inner, name) is shared:
+            setattr(inner, name, deepcopy(shared))
+        for layer in (inner, env):
+            if isinstance(space := getattr(layer, name, None), gymnasium.Space):
+                space.seed(seed + stream * 2**30)
+
+
+def _refuse_missing_step(env: gymnasium.Env) -> None:
+    if (cls := type(env.unwrapped)).step is gymnasium.Env.step:
+        raise WorldError(f"{cls.__name__} has no step(self, action). It returns {STEP_RESULT}.") from None
+
+
 def _reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, Any]:
-    result = env.reset() if seed is None else env.reset(seed=seed)
+    try:
+        result = env.reset() if seed is None else env.reset(seed=seed)
+    except TypeError as error:
+        if not re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
+            raise
+        raise WorldError(
+            f"{error}. In Gymnasium it is reset(self, *, seed=None, options=None), "
+            "and calls super().reset(seed=seed)."
+        ) from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise _misshapen("reset", result, "(obs, info)")
     return _keep(result[0]), _keep(result[1]["action_mask"]) if "action_mask" in result[1] else None

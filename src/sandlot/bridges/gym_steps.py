@@ -7,6 +7,7 @@ import numpy as np
 
 from sandlot.core.environment import Endings, Reports, Step
 from sandlot.core.errors import SpaceError, WorldError
+from sandlot.core.masks import read_mask
 from sandlot.core.specs import BehaviorSpec
 
 BEHAVIOR = "agent"
@@ -28,7 +29,8 @@ class StepBuilder:
     def rewards(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
         """Copy one reward for each copy into a [N] array."""
         try:
-            return np.array(values, np.float64).reshape(len(self.everyone))
+            # Asking for floats at once would turn None into NaN.
+            return np.array(values).astype(np.float64, casting="safe", copy=False).reshape(len(self.everyone))
         except (TypeError, ValueError):
             # Numbers mixed with arrays of one number are fine.
             return np.array([_reward(value) for value in values]).reshape(len(self.everyone))
@@ -82,7 +84,12 @@ class StepBuilder:
         allowed = np.ones((len(masks), sum(self.spec.branches)), bool)
         for row, given in zip(allowed, masks, strict=True):
             if given is not None:
-                row[:] = _flat_mask(given, len(row))
+                try:
+                    row[:] = read_mask(given, self.spec.branches)
+                except SpaceError as error:
+                    raise SpaceError(
+                        f"In info['action_mask']: {error} Set info_masks=false to ignore it."
+                    ) from None
         return allowed
 
 
@@ -96,14 +103,3 @@ def _reward(value: Any) -> float:
         return float(np.asarray(value).item())
     except (TypeError, ValueError):
         raise WorldError(f"The environment gave the reward {value!r}. A reward is one number.") from None
-
-
-def _flat_mask(given: Any, size: int) -> np.ndarray:
-    # MultiDiscrete masks come as a tuple with an array for each branch.
-    mask = np.hstack(given) if isinstance(given, tuple) else np.ravel(given)
-    if mask.size != size or mask.dtype.kind not in "biuf" or (mask.astype(bool) != mask).any():
-        raise SpaceError(
-            f"info['action_mask'] is {given!r}, but a mask here is {size} values of 1 (allowed) or 0. "
-            "Set info_masks=false to ignore it."
-        )
-    return mask

@@ -41,6 +41,8 @@ class GymSource:
         info_masks: bool = True,
     ) -> None:
         self.ready_made = isinstance(target, AnyEnv)
+        self.longest_episode: int | None = None
+        """The declared `max_episode_steps`, which is known once a copy has been opened."""
         self._target = target
         self._parameters = dict(parameters or {})
         self._image_layout = image_layout
@@ -61,6 +63,7 @@ class GymSource:
                 return unless_opened.enter_context(closing(self._make())) if owned else self._target
 
             first = make()
+            self.longest_episode = _step_limit(first)
             opened: Environment
             if isinstance(first, VectorEnv):
                 builder = self._builder(
@@ -96,6 +99,26 @@ class GymSource:
             )
         self._made[id(env.unwrapped)] = env.unwrapped
         return env
+
+
+def name_of(env: AnyEnv) -> str:
+    """Return an environment's id, or else the name of the class inside its wrappers."""
+    inner = env.unwrapped
+    return inner.spec.id if inner.spec else type(inner).__name__
+
+
+def _step_limit(env: Any) -> int | None:
+    """Return the lowest limit that an environment or one of its wrappers declares."""
+    if isinstance(env.unwrapped, SyncVectorEnv):
+        return max(_step_limit(copy) or 0 for copy in env.unwrapped.envs) or None
+    if isinstance(env, VectorEnv):
+        return env.spec.max_episode_steps if env.spec else None
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, TimeLimit):
+            limits.append(env._max_episode_steps)  # its `spec` tells only for a registered environment
+        env = env.env
+    return min(limits, default=None)
 
 
 def _open_vector(env: VectorEnv, builder: StepBuilder, seed: int, owned: bool) -> Environment:

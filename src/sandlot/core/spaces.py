@@ -27,6 +27,11 @@ class Box:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __str__(self) -> str:
+        kind = f"{self.image} image" if self.image else self.dtype
+        bounds = ", ".join("none" if pair is None else f"{pair[0]:g} to {pair[1]:g}" for pair in self.bounds)
+        return f"{kind} of shape {self.shape}" + (f" with bounds [{bounds}]" if bounds else "")
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -38,6 +43,11 @@ class Choices:
     dtype: str = "int64"
     kind: Literal["choices"] = "choices"
 
+    def __str__(self) -> str:
+        pairs = zip(self.starts, self.counts, strict=True)
+        ranges = ", ".join(f"{start} to {start + count - 1}" for start, count in pairs)
+        return f"{self.dtype} choices [{ranges}]" + (f" of shape {self.shape}" if self.shape else "")
+
 
 @dataclass(frozen=True)
 class Composite:
@@ -46,6 +56,13 @@ class Composite:
     parts: tuple[Box | Choices | Composite, ...]
     keys: tuple[str, ...] | None = None
     kind: Literal["composite"] = "composite"
+
+    def __str__(self) -> str:
+        if self.keys is None:
+            return f"({', '.join(map(str, self.parts))})"
+        return (
+            "{" + ", ".join(f"{key}: {part}" for key, part in zip(self.keys, self.parts, strict=True)) + "}"
+        )
 
 
 Leaf = Box | Choices
