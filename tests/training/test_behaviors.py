@@ -4,7 +4,7 @@ from gym_envs import SMALL, metrics, same_weights, train
 
 import sandlot
 from sandlot import PPO, Actions, Agent, Agents, Arena
-from sandlot.core.errors import SettingsError
+from sandlot.core.errors import CheckpointError, SettingsError
 from sandlot.training.settings import RunSettings
 from sandlot.training.settings_file import read_settings
 from sandlot.training.train import train_with
@@ -95,3 +95,55 @@ def test_any_actor_can_play_a_behaviour():
 def test_agents_that_begin_together_are_counted_together():
     run = train(Uneven, steps=128, compiled=False)
     assert sorted(sandlot.evaluate(run, episodes=2).returns) == [1, 1, 10, 10]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_behaviours_settings_lie_over_the_given_algorithm(named):
+    given = PPO(**SMALL, discount=0.5)
+    changes = {"Left": {"gae_lambda": 0.8, "optimizer": {"eps": 0.1}}}
+    run = train(Left, {"Left": given} if named else given, steps=128, compiled=False, behaviors=changes)
+    used = run.learner.algorithm
+    assert (used.discount, used.gae_lambda, used.optimizer.lr, used.optimizer.eps) == (0.5, 0.8, 0.02, 0.1)
+
+
+def test_a_behaviour_that_decides_rarely_gets_rollouts_that_it_can_fill():
+    class Town(Arena):
+        left = Agents(Left, 1)
+        right = Agents(Right, 1, decision_period=20, max_step=40)
+
+    run = train(Town, PPO(hidden=[8]), steps=4200, compiled=False, copies=2, evaluate=False)
+    # Their shares are 4,000 and 200 steps.
+    assert [learner.algorithm.rollout_steps for learner in run.learners.values()] == [512, 32]
+    assert metrics(run)[-1]["Right/updates"] == 6
+
+
+class Stubborn(PPO):
+    choice: int = 0
+
+    def predict(self, model, obs, mask):
+        continuous, discrete = super().predict(model, obs, mask)
+        return continuous, discrete * 0 + self.choice
+
+
+def test_a_subclass_is_never_taken_for_plain_ppo():
+    run = train(Left, Stubborn(**SMALL, choice=1), compiled=False, eval_share=10)
+    assert run.eval_return == sandlot.evaluate(run, episodes=2).mean == 0
+    assert sandlot.evaluate(run.path, episodes=2, algorithm=Stubborn).mean == 0
+    for learner in (run.learner, sandlot.load(run), sandlot.load(run.path, algorithm=Stubborn())):
+        assert type(learner.algorithm) is Stubborn and learner.predict([1]) == 1
+    for read in (sandlot.load, sandlot.evaluate):
+        with pytest.raises(CheckpointError, match="is a Stubborn, which Sandlot does not import"):
+            read(run.path)
+    with pytest.raises(CheckpointError, match="is a Stubborn, not PPO"):
+        sandlot.load(run.path, algorithm=PPO)
+    with pytest.raises(SettingsError, match="is a Stubborn"):
+        train_with(RunSettings(**read_settings(run.path / "settings.yaml")), quiet=True)
+
+
+def test_an_algorithm_that_is_no_ppo_is_refused():
+    class Own(sandlot.Algorithm):
+        name: str = "own"
+        build_model = predict = sample = learn = lambda *_: None
+
+    with pytest.raises(SettingsError, match="is a Own, but train runs only PPO"):
+        train(Left, Own(), compiled=False)

@@ -6,6 +6,7 @@ import pytest
 from gym_envs import Counter, Echo, Sign, metrics, same_weights, train
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import TimeLimit
 
 import sandlot
 from sandlot.core.errors import SettingsError, SpaceError
@@ -142,5 +143,39 @@ def test_a_run_finds_its_world_from_anywhere_and_says_when_it_has_changed(here, 
 
 
 def test_spaces_that_no_longer_fit_are_refused_with_both_shown(run):
-    with pytest.raises(SpaceError, match=r"shape=\(1,\).*now has.*shape=\(9,\)"):
+    with pytest.raises(
+        SpaceError, match=r"space float32 of shape \(1,\), .*now has float32 of shape \(9,\)\."
+    ):
         sandlot.evaluate(run, target=lambda: Echo(spaces.Box(0, 1, (9,))))
+
+
+class Goal(Sign):
+    def __init__(self, goal=None):
+        super().__init__()
+        self.goal = goal
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(str(self.goal) == "[(1, 2), {(3,): [4]}]"), True, False, {}
+
+
+def test_tuples_come_back_from_the_run_folder_as_tuples():
+    run = train(Goal, steps=128, world={"goal": [(1, 2), {(3,): [4]}]})
+    assert sandlot.evaluate(run.path, episodes=2).mean == 1
+
+
+def test_an_array_does_not_come_back_as_a_list(caplog):
+    run = train(Goal, steps=128, world={"goal": np.ones(2)})
+    assert "cannot hold the ndarray in world.goal" in caplog.text
+    with pytest.raises(SettingsError, match="pass target= and world="):
+        sandlot.evaluate(run.path)
+
+
+def test_a_declared_time_limit_is_played_to_its_end_unless_told_otherwise():
+    run = train(lambda: TimeLimit(Counter(-1), 10_001), steps=128, eval_episodes=1)
+    assert run.eval_return == sandlot.evaluate(run, episodes=1).mean == 10_001
+    assert sandlot.evaluate(run, episodes=1, max_steps=7).mean == 7
+
+
+def test_a_learner_in_place_of_a_run_is_refused(run):
+    with pytest.raises(SettingsError, match="path of a run or checkpoint, but got a Learner"):
+        sandlot.evaluate(run.learner)

@@ -4,6 +4,7 @@ import random
 import signal
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 from gym_envs import SMALL, Counter, Echo, Sign, metrics, same_weights, train
@@ -248,3 +249,23 @@ def test_a_wrong_argument_is_refused_before_anything_is_written(here, algorithm,
     with pytest.raises(SettingsError, match=message):
         train(Sign, algorithm, **options)
     assert os.listdir(here) == []
+
+
+def test_force_keeps_the_earlier_run_until_the_new_one_completes_an_epoch(here):
+    run = train(Sign, out="run", steps=256)
+    before = {file: file.read_bytes() for file in run.path.rglob("*.*")}
+    options = {"out": "run", "force": True, "seed": 1, "epoch_steps": 256}
+    with pytest.raises(ZeroDivisionError):
+        train(failing(200, lambda: 1 / 0), copies=1, **options)
+    assert {file: file.read_bytes() for file in run.path.rglob("*.*")} == before
+    again = train(Sign, steps=256, **options)
+    assert same_weights(again.learner, sandlot.load("run")) and not same_weights(again.learner, run.learner)
+    assert read_settings(here / "run" / "settings.yaml")["seed"] == 1
+
+
+def test_a_ready_environment_is_named_for_what_it_wraps():
+    targets = gymnasium.make("CartPole-v1"), gymnasium.wrappers.TimeLimit(Counter(), 5)
+    assert [train(env, steps=8, evaluate=False).path.name for env in targets] == [
+        "CartPole-v1-1",
+        "Counter-1",
+    ]

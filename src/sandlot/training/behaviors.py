@@ -1,5 +1,6 @@
 """Who drives each behaviour of a run: a trainer, or a fixed policy."""
 
+import math
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from time import perf_counter
@@ -11,11 +12,12 @@ from sandlot.core.returns import Returns
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.algorithm import Algorithm
 from sandlot.learning.learner import Learner
-from sandlot.learning.registry import algorithm_from
+from sandlot.learning.ppo import PPO
+from sandlot.learning.registry import algorithm_from, describe
 from sandlot.training import defaults
 from sandlot.training.evaluation import check_fit
 from sandlot.training.seeds import derive
-from sandlot.training.settings import Plan, RunSettings
+from sandlot.training.settings import Plan, RunSettings, merged
 from sandlot.training.trainer import Trainer
 
 
@@ -70,19 +72,23 @@ class Behavior:
 
 
 class Roster:
-    """Says what each behaviour is to be driven by. `given` is the `algorithm` argument of `train`."""
+    """Says what each behaviour is to be driven by. `given` is the `algorithm` argument of `train`.
 
-    def __init__(self, given: Any, settings: RunSettings) -> None:
-        self.named: dict[str, Any] = {
-            name: _build(settings.algorithm_of(name), f"behaviors.{name}") for name in settings.behaviors
-        }
-        self.default = _build(settings.algorithm, "algorithm")
-        if isinstance(given, Mapping):
-            self.named |= {
-                name: _checked(value, f"algorithm[{name!r}]", True) for name, value in given.items()
+    `shares` holds the part of the budget that each behaviour can expect, where the target tells.
+    """
+
+    def __init__(self, given: Any, settings: RunSettings, shares: Mapping[str, float]) -> None:
+        self._shares = shares
+        self.named: dict[str, Any] = {}
+        if given is None or isinstance(given, Mapping):
+            self.named = {
+                name: _checked(value, f"algorithm[{name!r}]", True) for name, value in (given or {}).items()
             }
-        elif given is not None:
+            self.default = _build(settings.algorithm, "algorithm")
+        else:
             self.default = _checked(given, "algorithm", False)
+        for name, changes in settings.behaviors.items():
+            self.named[name] = _changed(self.named.get(name, self.default), changes, f"behaviors.{name}")
         fixed = {name: value for name, value in self.named.items() if not isinstance(value, Algorithm)}
         self.fixed = list(fixed)
         self.fixed_learners = {name: value for name, value in fixed.items() if isinstance(value, Learner)}
@@ -116,20 +122,36 @@ class Roster:
         return self._new_learner(name, spec, plan)
 
     def _new_learner(self, name: str, spec: BehaviorSpec, plan: Plan) -> Learner:
-        algorithm = defaults.resolve(self.named.get(name, self.default), spec, plan.compiled, plan.steps)
+        steps = math.ceil(plan.steps * (self._shares.get(name) or 1))
+        algorithm = defaults.resolve(self.named.get(name, self.default), spec, plan.compiled, steps)
         return Learner(algorithm, spec, derive(plan.seed, f"learner {name}"), plan.device)
 
 
-def _build(data: Mapping[str, Any], where: str) -> Algorithm:
+def _build(data: Mapping[str, Any], where: str, cls: type[Algorithm] | None = None) -> Algorithm:
     try:
-        return algorithm_from(data)
+        return algorithm_from(data, cls)
     except SettingsError as error:
         raise SettingsError(f"In {where}: {error}") from None
+
+
+def _changed(base: Any, changes: Mapping[str, Any], where: str) -> Algorithm:
+    """Lay settings over an algorithm."""
+    if not isinstance(base, Algorithm):
+        raise SettingsError(
+            f"{where} sets up training, but that behaviour has a fixed policy. Leave one out."
+        )
+    untouched = {name: value for name, value in base if name not in changes}
+    return _build(merged(describe(base), changes) | untouched, where, type(base))
 
 
 def _checked(value: Any, where: str, may_be_fixed: bool) -> Any:
     if isinstance(value, str):
         return _build({"name": value.lower()}, where)
+    if isinstance(value, Algorithm) and not isinstance(value, PPO):
+        raise SettingsError(
+            f"{where} is a {type(value).__name__}, but train runs only PPO and its subclasses. "
+            "Derive it from PPO, or call a Learner's learn from a loop of your own."
+        )
     if isinstance(value, Algorithm) or (
         may_be_fixed and not isinstance(value, type) and hasattr(value, "act")
     ):

@@ -10,6 +10,7 @@ from sandlot.core.environment import Actor
 from sandlot.core.errors import CheckpointError
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.learner import Learner
+from sandlot.learning.registry import describe
 from sandlot.training.behaviors import Roster
 from sandlot.training.episodes import Evaluation, play
 from sandlot.training.evaluation import warn_if_capped
@@ -133,7 +134,10 @@ class Epochs:
             return None, self._close("finished", None)
         best, earlier = self.folder.record.best, None
         if best and len(self.loop.learners) == 1:
-            earlier = Checkpoint.find(self.folder.path / CHECKPOINTS / best).load_all(self.plan.device)
+            algorithms = {name: learner.algorithm for name, learner in self.learners.items()}
+            earlier = Checkpoint.find(self.folder.path / CHECKPOINTS / best).load_all(
+                self.plan.device, algorithms
+            )
         result, rival = self.judge.settle(self.learners, earlier)
         if rival and beats(rival, result):
             return result, self._close("finished", rival, earlier)
@@ -168,6 +172,9 @@ class Epochs:
 
     def _rescue(self, error: BaseException) -> None:
         """Save what has been learnt. A learner only ever holds the weights of a whole, finite update."""
+        if self.folder.replacing:
+            error.add_note(f"No epoch was completed, so {self.folder.path} still holds the earlier run.")
+            return
         try:
             self._save()
             self.folder.update(status="interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
@@ -185,9 +192,7 @@ class Epochs:
         learners = self.loop.learners
         if list(learners) != self._in_settings or not learners:
             self._in_settings = list(learners)
-            algorithms = {
-                name: learner.algorithm.model_dump(mode="json") for name, learner in learners.items()
-            }
+            algorithms = {name: describe(learner.algorithm) for name, learner in learners.items()}
             self.plan = self.plan.with_algorithms(algorithms) if algorithms else self.plan
             self.folder.write(SETTINGS, to_yaml(self.plan.model_dump()))
 

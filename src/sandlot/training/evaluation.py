@@ -17,7 +17,7 @@ from sandlot.core.settings import Settings
 from sandlot.core.specs import BehaviorSpec
 from sandlot.training.episodes import Evaluation, play
 from sandlot.training.folder import RECORD, SETTINGS, Record, read_json
-from sandlot.training.run import Checkpoint, Run
+from sandlot.training.run import Checkpoint, Run, algorithms_of
 from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.settings import MOST_COPIES, Amount, RunSettings, Seed, merged
 from sandlot.training.settings_file import read_settings
@@ -48,18 +48,20 @@ def evaluate(
     max_steps: Any = None,
     target: Any = None,
     world: Mapping[str, Any] | None = None,
+    algorithm: Any = None,
 ) -> Evaluation:
     """Play fresh episodes with the best policy of a run, or with a checkpoint.
 
     Actions are the best ones unless `sample` is set. An episode is cut off and flagged after `max_steps`.
     `target` stands in for the world that the run remembers, and `world` changes its parameters.
+    `algorithm` is as in `load`, or maps behaviours to such classes.
     """
     refuse_while_importing()
     request = _Request(episodes=episodes, seed=seed, sample=sample, max_steps=max_steps)
     checkpoint = Checkpoint.find(run, latest)
     with own_global_random(request.seed):
         found, settings = _find_world(run, checkpoint, target, world or {})
-    learners = checkpoint.load_all()
+    learners = checkpoint.load_all(algorithm=algorithm or algorithms_of(run))
     others = run.actors if isinstance(run, Run) else {}
     alone = len(learners) == 1 and not checkpoint.fixed
     met: list[str] = []
@@ -85,6 +87,7 @@ def evaluate(
         seed=derive(request.seed, "evaluate"),
         max_steps=request.max_steps or max(MAX_STEPS, settings.eval_max_steps or 0),
         sampled=request.sample,
+        or_declared=request.max_steps is None,
     )
     warn_if_capped(result, "max_steps")
     return result
@@ -128,8 +131,8 @@ def _find_world(
         return find_target(target, settings), settings
     if folder is None or settings.target is None:
         raise SettingsError(
-            f"{os.fspath(run)} does not remember its world, which had no name to be imported by. "
-            "Name it with --target, or pass target=."
+            f"{os.fspath(run)} does not remember its world, which had no name to be imported by, or "
+            "arguments that a file cannot hold. Name it with --target, or pass target= and world=."
         )
     record = read_json(Record, folder / RECORD)
     found = find_target(_moved(settings.target, Path(record.home), folder), settings)

@@ -114,6 +114,9 @@ class RunFolder:
         except OSError as error:
             raise CheckpointError(f"Cannot start a run in {out or 'runs'}: {error.strerror}.") from None
         self.path = out.resolve()
+        self.replacing = force and (out / RECORD).exists()
+        """Whether an earlier run is still in the folder. It stays untouched until the first checkpoint."""
+        self._held_back: dict[str, str] = {}
         self.record = Record(sandlot=sandlot.__version__, files=files, home=str(self.path))
         self.update()
         self.write(METRICS, "")
@@ -122,6 +125,8 @@ class RunFolder:
         """Change the record, then delete the checkpoints that it no longer names."""
         self.record = self.record.model_copy(update=changes)
         self.write(RECORD, self.record.model_dump_json(indent=2) + "\n")
+        if self.replacing:
+            return
         for folder in (self.path / CHECKPOINTS).glob("step-*"):
             ours = re.fullmatch(r"step-\d+(\.draft)?", folder.name)
             if ours and folder.name not in (self.record.latest, self.record.best):
@@ -139,6 +144,11 @@ class RunFolder:
         contents = Contents(steps=steps, learners=folders, fixed=tuple(fixed))
         draft.mkdir(parents=True, exist_ok=True)
         (draft / CONTENTS).write_text(contents.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        if self.replacing:
+            self.replacing = False
+            for file, text in self._held_back.items():
+                self.write(file, text)
+            shutil.rmtree(draft.with_name(name), ignore_errors=True)
         draft.rename(draft.with_name(name))
         self.update(latest=name)
 
@@ -148,6 +158,9 @@ class RunFolder:
 
     def write(self, name: str, text: str) -> None:
         """Replace a file in one go."""
+        if self.replacing:
+            self._held_back[name] = text
+            return
         draft = self.path / f"{name}.draft"
         draft.write_text(text, encoding="utf-8")
         draft.replace(self.path / name)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sandlot.core.environment import Actor
 from sandlot.core.errors import CheckpointError, SettingsError, suggest
@@ -66,6 +66,11 @@ class Checkpoint:
     @classmethod
     def find(cls, run: str | os.PathLike[str], latest: bool = False) -> Checkpoint:
         """Open a run's best or latest checkpoint, one named by its folder, or a learner saved alone."""
+        if not isinstance(run, str | os.PathLike):
+            raise SettingsError(
+                f"Expected a run, or the path of a run or checkpoint, but got a {type(run).__name__}. "
+                "A Learner has a path once you call its save(folder)."
+            )
         path = Path(run).expanduser().resolve()
         if (path / RECORD).exists():
             record = read_json(Record, path / RECORD)
@@ -80,21 +85,28 @@ class Checkpoint:
         contents = read_json(Contents, path / CONTENTS)
         return cls(path, {name: path / folder for name, folder in contents.learners.items()}, contents.fixed)
 
-    def load(self, behavior: str, device: str | None = None) -> Learner:
+    def load(self, behavior: str, device: str | None = None, algorithm: Any = None) -> Learner:
+        """`algorithm` is the user's own class or instance, or a mapping from behaviours to those."""
         if behavior not in self.learners:
             raise SettingsError(
                 f"{self.path} has no behaviour {behavior!r}. {suggest(behavior, self.learners)}"
             )
         from sandlot.learning.learner import Learner  # JAX, only once the path is known to be good
 
-        return Learner.load(self.learners[behavior], device)
+        given = algorithm.get(behavior) if isinstance(algorithm, Mapping) else algorithm
+        return Learner.load(self.learners[behavior], device, given)
 
-    def load_all(self, device: str | None = None) -> dict[str, Learner]:
-        return {behavior: self.load(behavior, device) for behavior in self.learners}
+    def load_all(self, device: str | None = None, algorithm: Any = None) -> dict[str, Learner]:
+        return {behavior: self.load(behavior, device, algorithm) for behavior in self.learners}
 
 
-def load(run: str | os.PathLike[str], behavior: str | None = None, *, latest: bool = False) -> Learner:
-    """Return the best policy of a run, or the one in a checkpoint. The world is never imported."""
+def load(
+    run: str | os.PathLike[str], behavior: str | None = None, *, latest: bool = False, algorithm: Any = None
+) -> Learner:
+    """Return the best policy of a run, or the one in a checkpoint. The world is never imported.
+
+    Nor is an algorithm of your own: pass its class as `algorithm`, unless `run` is what `train` returned.
+    """
     checkpoint = Checkpoint.find(run, latest)
     if behavior is None:
         if len(checkpoint.learners) != 1:
@@ -102,7 +114,12 @@ def load(run: str | os.PathLike[str], behavior: str | None = None, *, latest: bo
                 f"{os.fspath(run)} has the behaviours {list(checkpoint.learners)}. Pass behavior=."
             )
         (behavior,) = checkpoint.learners
-    return checkpoint.load(behavior)
+    return checkpoint.load(behavior, algorithm=algorithm or algorithms_of(run))
+
+
+def algorithms_of(run: Any) -> dict[str, Any]:
+    """Return the algorithms, by behaviour, of a run that is still in memory."""
+    return {name: learner.algorithm for name, learner in run.learners.items()} if isinstance(run, Run) else {}
 
 
 def _runs_near(path: Path) -> str:

@@ -21,7 +21,8 @@ def _read_amount(value: Any) -> Any:
     )
     if not found:
         raise ValueError("Input should be a whole number such as 2000000, 2M, 500k or 1e6")
-    return Decimal(found[1]) * _MULTIPLES[found[2]]
+    amount = Decimal(found[1]) * _MULTIPLES[found[2]]
+    return int(amount) if amount == int(amount) else float(amount)
 
 
 Amount = Annotated[Count, Field(le=10**15), BeforeValidator(_read_amount)]
@@ -79,10 +80,6 @@ class RunSettings(Settings):
         if self.stop_at is not None and not self.evaluate:
             raise ValueError("stop_at goes by evaluation, which evaluate=false turns off. Leave one out")
         return self
-
-    def algorithm_of(self, behavior: str) -> dict[str, Any]:
-        """Return the settings of one behaviour's algorithm."""
-        return merged(self.algorithm, self.behaviors.get(behavior, {}))
 
 
 class Plan(RunSettings):

@@ -6,7 +6,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, SafeConstructor, SafeRepresenter, YAMLError, events
 
 from sandlot.core.errors import SettingsError
 from sandlot.training.settings import merged
@@ -14,6 +14,18 @@ from sandlot.training.settings import merged
 MOST_BYTES = 2**18
 MOST_VALUES = 20_000  # with every alias written out
 MOST_LEVELS = 32
+
+
+class _Constructor(SafeConstructor):
+    """Also reads `!tuple [1, 2]`, since an environment can tell a tuple from a list."""
+
+
+class _Representer(SafeRepresenter):
+    """Also writes it."""
+
+
+_Constructor.add_constructor("!tuple", lambda self, node: tuple(self.construct_sequence(node, deep=True)))
+_Representer.add_representer(tuple, lambda self, data: self.represent_sequence("!tuple", data, True))
 
 
 def read_settings(file: Path) -> dict[str, Any]:
@@ -50,6 +62,7 @@ def _read_assignment(text: str) -> dict[str, Any]:
 def to_yaml(data: Mapping[str, Any]) -> str:
     """Write plain data in the order given."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
     yaml.default_flow_style = False
     yaml.width = 4096
     yaml.representer.sort_base_mapping_type_on_output = False
@@ -60,7 +73,9 @@ def to_yaml(data: Mapping[str, Any]) -> str:
 def _parse(text: str | bytes, where: str) -> Any:
     try:
         _check_size(YAML(typ="safe", pure=True).parse(text), where)
-        return YAML(typ="safe", pure=True).load(text)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = _Constructor
+        return yaml.load(text)
     except SettingsError:
         raise
     # A scalar that does not fit its tag, such as the date 2024-13-01, raises a built-in error.

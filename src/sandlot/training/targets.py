@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +30,10 @@ class Source(Protocol):
     @property
     def agents_per_copy(self) -> int: ...
 
+    @property
+    def longest_episode(self) -> int | None:
+        """The most decisions in an episode, if it declares a limit. A bridge knows once it has opened."""
+
     def open(self, copies: int, seed: int) -> Environment: ...
 
 
@@ -47,6 +51,14 @@ class Target:
     """Something ready made cannot be duplicated, and a ready `Environment` cannot even be reset again."""
     behavior_names: Collection[str] = ()
     """A world's behaviours, those that appear late included."""
+    shares: Mapping[str, float] = field(default_factory=dict)
+    """Each behaviour's expected share of a world's decisions."""
+    arena_steps: int | None = None
+    """An arena's `max_step`, where 0 is no limit. None if the target is no arena."""
+
+    def at_least_an_episode(self, steps: int) -> int:
+        """Raise a number of steps to the declared length of an episode. Call it after `open`."""
+        return max(steps, self.source.longest_episode or 0)
 
     @contextmanager
     def open(self, copies: int, seed: int) -> Iterator[Environment]:
@@ -64,6 +76,7 @@ class _ReadyMade:
     """The source of one `Environment` that the caller opened."""
 
     agents_per_copy = 1
+    longest_episode = None
 
     def __init__(self, env: Environment) -> None:
         self.compiled = env.compiled
@@ -93,6 +106,7 @@ def find_target(target: Any, settings: RunSettings) -> Target:
     if not isinstance(found, type) and hasattr(found, "behaviors") and hasattr(found, "step"):
         if settings.world or settings.compiled not in (None, found.compiled):
             raise SettingsError("world.* and compiled cannot change an Environment that is already open.")
+        _refuse_gymnasium_settings(name, settings)
         return Target(_ReadyMade(found), name, address, digests, "never")
     return _from_gymnasium(found, name, address, digests, settings)
 
@@ -110,16 +124,25 @@ def _is_world(found: Any) -> bool:
 def _from_world(
     cls: type, name: str, address: str | None, files: dict[str, str], settings: RunSettings
 ) -> Target:
+    from sandlot.simulation.arena import Arena
     from sandlot.simulation.world import World
 
+    _refuse_gymnasium_settings(name, settings)
     world = World(cls, settings.compiled, settings.world)
-    return Target(world, name, address, files, "anytime", world.behavior_names)
+    arena_steps = cls.max_step if issubclass(cls, Arena) else None
+    return Target(world, name, address, files, "anytime", world.behavior_names, world.shares, arena_steps)
+
+
+def _refuse_gymnasium_settings(name: str, settings: RunSettings) -> None:
+    if settings.image_layout or not settings.info_masks:
+        setting = "image_layout" if settings.image_layout else "info_masks"
+        raise SettingsError(f"{setting} is for Gymnasium environments, and {name} is not one. Leave it out.")
 
 
 def _from_gymnasium(
     found: Any, name: str, address: str | None, files: dict[str, str], settings: RunSettings
 ) -> Target:
-    from sandlot.bridges.gymnasium import GymSource
+    from sandlot.bridges.gymnasium import GymSource, name_of
 
     source = GymSource(
         found, settings.world, image_layout=settings.image_layout, info_masks=settings.info_masks
@@ -130,7 +153,9 @@ def _from_gymnasium(
         raise SettingsError(f"Cannot train on a {type(found).__name__}. {FORMS}")
     if settings.compiled:
         raise SettingsError(f"compiled is true, but {name} is not an Agent or Arena class. Leave it out.")
-    return Target(source, name, address, files, "afterwards" if source.ready_made else "anytime")
+    if source.ready_made:
+        return Target(source, name_of(found), address, files, "afterwards")
+    return Target(source, name, address, files)
 
 
 def _import(target: str, where: str, name: str) -> tuple[Any, str, list[Path]]:

@@ -83,14 +83,15 @@ def _train(
     from sandlot.training.epochs import Epochs
     from sandlot.training.loop import Loop
 
-    roster = Roster(algorithm, asked)
+    roster = Roster(algorithm, asked, target.shares)
     plan = _plan(asked, seed, target, roster.leading)
     with target.open(plan.copies, derive(seed, "training")) as env:
         if asked.copies not in (None, env.copies):
             raise SettingsError(
                 f"copies is {asked.copies}, but this environment has {env.copies} of its own."
             )
-        plan = plan.model_copy(update={"copies": env.copies})
+        cap = asked.eval_max_steps or target.at_least_an_episode(plan.eval_max_steps)
+        plan = plan.model_copy(update={"copies": env.copies, "eval_max_steps": cap})
         loop = Loop(env, plan.steps, lambda name, spec: roster.build(name, spec, plan))
         if roster.named:
             roster.check_names({*env.behaviors, *target.behavior_names})
@@ -119,25 +120,28 @@ def _plan(asked: RunSettings, seed: int, target: Target, algorithm: Any) -> Plan
         "eval_max_steps": min(max(steps // 500, 2_000), 100_000),
     }
     chosen |= {name: value for name, value in asked if value is not None}
-    try:
-        chosen |= {"target": target.address, "world": _plain(asked.world)}
-    except TypeError as kind:
-        log.warning(
-            f"A settings file cannot hold the {kind} in world, so the run will not remember its target."
-        )
-        chosen |= {"target": None, "world": {}}
+    chosen |= {"target": target.address, "world": {}}
+    for name, value in asked.world.items():
+        try:
+            chosen["world"][name] = _plain(value)
+        except TypeError as kind:
+            log.warning(
+                f"A settings file cannot hold the {kind} in world.{name}, so the run will not remember its "
+                "target. To evaluate it from its folder, pass target= and that argument in world=."
+            )
+            chosen["target"] = None
     chosen["compiled"] = compiled
     return Plan(**chosen)
 
 
 def _plain(value: Any) -> Any:
     """Return a value as a settings file will give it back. Raise `TypeError` if a file cannot hold it."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) is dict:
         return {_plain(key): _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise TypeError(type(value).__name__)
