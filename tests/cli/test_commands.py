@@ -145,7 +145,13 @@ def test_progress_off_a_terminal_is_plain_lines(command):
         (f"{QUICK} --set algorithm.discuont=0.9", "Did you mean 'discount'?"),
         (f"{QUICK} --set behaviors.Rollr.passes=1", "Did you mean 'Roller'?"),
         ("eval nowhere", "no run or checkpoint"),
-        ("eval . --episodes 0", "episodes: "),
+        ("eval . --episodes 0", "episodes: Input should be greater than 0, but got 0."),
+        (f"{QUICK} --set algorithm.lr=0.1", "Did you mean 'optimizer.lr'?"),
+        (f"{QUICK} --set algorithm.gamma=0.9", "Did you mean 'discount'?"),
+        (f"{QUICK} --set algorithm.optimizer.learning_rate=0.1", "Did you mean 'lr'?"),
+        (f"{QUICK} --set learning_rate=0.1", "Did you mean 'algorithm.optimizer.lr'?"),
+        (f"{QUICK} --set image_layout=chw", "image_layout is for Gymnasium"),
+        (f"{QUICK} --set info_masks=false", "info_masks is for Gymnasium"),
     ],
 )
 def test_a_wrong_command_gets_one_message_and_leaves_nothing(command, line, message):
@@ -211,3 +217,16 @@ def test_ctrl_c_saves_and_says_where():
     assert process.returncode == 130
     assert "Interrupted.\nThe policy so far is saved in" in err and "Traceback" not in err
     assert sandlot.load("runs/Roller-1").predict([0, 0]).shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("gym:Pendulum-v1 --set world.g=abc", "pendulum.py"),
+        ("gym:FrozenLake-v1 --set world.map_name=9x9", "frozen_lake.py"),
+        ("gym:CartPole-v1 --set world.max_episode_steps=0", "common.py"),
+    ],
+)
+def test_an_error_in_an_installed_environment_shows_its_frames_and_not_ours(command, line, file):
+    status, _, err = command(f"train {line}")
+    assert status == 1 and file in err and OURS not in err

@@ -120,7 +120,7 @@ def evaluate(
     latest
         Use the latest checkpoint, rather than the best.
     max_steps
-        Cut off and flag an episode after this many steps. By default 10000.
+        Cut off and flag an episode after this many steps. By default 10000, or the world's own limit.
     target
         The world to play in, in place of the one that the run remembers.
     json
