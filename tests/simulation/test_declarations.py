@@ -1,5 +1,6 @@
 """Mistakes in a world's classes, and in how it is driven."""
 
+import dataclasses
 import subprocess
 import sys
 from typing import ClassVar
@@ -26,6 +27,9 @@ def agent(**members):
         ({"WriteDiscreteActionMask": lambda self, mask: None}, "'collect_action_masks'"),
         ({"max_steps": 10}, "Bot.max_steps is no setting.*'max_step'"),
         ({"initialize": lambda self: setattr(self, "max_steps", 10)}, "'max_step'"),
+        ({"on_tick": lambda self: None}, "An arena has `on_tick`"),
+        ({"_life": 3}, "hides the built-in `_life`"),
+        ({"on_action_received": lambda self, _: self.arena.end_episode(-1)}, "no agent has that team"),
         ({"behaviour_name": "x"}, "'behavior_name'"),
         ({"discrete_actions": (3,)}, "'discrete_branches'"),
         ({"discrete_branches": 3}, r"such as \(3,\)"),
@@ -54,6 +58,8 @@ def test_a_near_miss_that_the_code_uses_is_the_users_own():
         continuous_actions = 1
         max_steps = 3
         max_speed = 2.0
+        initialized = True
+        steam = 1.0
 
         def collect_observations(self, sensor):
             sensor.add(self.max_steps)
@@ -67,6 +73,9 @@ def test_a_near_miss_that_the_code_uses_is_the_users_own():
         (lambda: Agents(agent(), 3, capacity=2), "count 3 and capacity 2"),
         (lambda: Agents(agent(), 3, team=(0, 1)), "2 teams for 3 slots"),
         (lambda: Agents(agent(), 1, max_steps=4), "Did you mean 'max_step'"),
+        (lambda: Agents(Holder, lives=2.5), r"lives in Agents\(Holder, ...\) is of type int"),
+        (lambda: World(type("Child", (agent(max_step=9),), {"max_steps": 3})), "Did you mean 'max_step'"),
+        (lambda: World(dataclasses.dataclass(agent())), "no dataclass"),
         (lambda: Agents(int, 1), "a class derived from Agent"),
         (lambda: agent(__annotations__={"lives": int}, lives=2.5), "Bot.lives is of type int.*2.5"),
         (lambda: World(type("Empty", (Arena,), {})), "Empty has no agents"),
@@ -87,6 +96,10 @@ def test_agents_of_one_behaviour_must_act_alike():
         Academy(Game, compiled=False)
 
 
+class Bag:
+    coins = 0
+
+
 class Holder(Agent):
     continuous_actions = 1
     discrete_branches = (3,)
@@ -95,6 +108,7 @@ class Holder(Agent):
     alive: bool
     pos: np.ndarray = np.zeros(2)
     trail: list = []  # noqa: RUF012
+    bag: Bag = Bag()
     TABLE: ClassVar = np.zeros(2)
 
     def collect_observations(self, sensor):
@@ -120,6 +134,8 @@ def test_each_agent_has_its_own_fields():
     assert held is first.pos
     assert first.pos.tolist() == [1, 2]
     assert first.trail is not second.trail
+    assert first.bag is not second.bag
+    assert Holder.pos.tolist() == [0, 0]
     assert first.TABLE is second.TABLE
 
 

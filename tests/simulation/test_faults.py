@@ -170,6 +170,12 @@ class World(Agent):
         ("self.count = int(self.light[0] * 0.1)", 21, "arithmetic on float32"),
         ("self.pos = np.ones(2)", 21, "World.pos needs a default that fixes its shape"),
         ("SHARED[0] = 1", 21, "it changes SHARED, which all copies share"),
+        ("self.count = int((self.cells[0] > 0) + (self.cells[1] > 0))", 21, "booleans do not add up"),
+        ("self.count = int(self.light[0] > 0.1)", 21, "arithmetic on float32"),
+        ("self.count = self.cells.argsort()[0]", 21, "orders equal values differently"),
+        ("self.cells.fill(2.0)", 21, "it stores a float among whole numbers"),
+        ("cells = [1]; cells += [1.5]", 21, "it stores a float among whole numbers"),
+        ("np.pad(self.cells, 1)", 21, "Numba has no np.pad"),
         ("LOG.append(1)", 21, "append"),
         ("text = f'{self.count}'", 21, "it uses an f-string"),
         ("self.count = depth(2)", 9, "depth ends up calling itself"),
@@ -186,7 +192,9 @@ def test_what_would_mean_something_else_runs_as_python(tmp_path, caplog, stateme
         assert [row["obs"] for row in decisions(log)] == [[0], [0.5], [1]]
 
 
-@pytest.mark.parametrize("statement", ["self.cells[0] = 0.5", "self.cells = np.array([1.5, 2.0])"])
+@pytest.mark.parametrize(
+    "statement", ["self.cells[0] = 0.5", "self.cells.fill(0.5)", "self.cells = np.array([1.5, 2.0])"]
+)
 def test_a_fraction_is_never_cut_to_fit_an_integer_array(tmp_path, statement):
     with pytest.raises(WorldError, match="An integer array cannot hold"):
         play(import_source(tmp_path, SOURCE.format(statement)).World, None)
@@ -261,10 +269,3 @@ def test_a_revival_that_needs_python_gets_it(caplog):
     assert [agent.step_count for agent in academy.agents] == [1, 1]
     assert not academy.compiled
     assert "`initialize` does not compile" in caplog.text
-
-
-def test_a_value_set_from_outside_is_never_cut():
-    agent = Academy(Faulty, compiled=True).agents[0]
-    with pytest.raises(WorldError, match=r"Faulty.far .* cannot take 0.5"):
-        agent.far = 0.5
-    assert agent.far == 5

@@ -37,6 +37,7 @@ class Puppet(Agent):
     initialized: int
     begun: int
     acted: int
+    received: int
     mark: float = 0.5
 
     def initialize(self):
@@ -50,6 +51,8 @@ class Puppet(Agent):
 
     def on_action_received(self, action):
         self.acted += 1
+        self.received = action.discrete[0]
+        action.discrete[0] = 999  # which must reach neither a repeat nor `last_action`
         self.add_reward(self.arena.wage)
 
     def heuristic(self, action):
@@ -181,6 +184,7 @@ def test_decisions_and_actions_on_request(compiled):
     for _ in range(7):
         academy.step()
         seen.append((agent.acted, agent.last_action.discrete[0]))
+        assert agent.received == agent.last_action.discrete[0]
     assert seen == [(0, 0), (1, 0), (1, 0), (2, 4), (2, 4), (3, 4), (3, 4)]
 
 
@@ -218,6 +222,7 @@ def test_disabling_abandons_the_episode_and_enabling_initialises_again(compiled)
     ]
     academy = ticked(compiled, 7, script=script)
     assert academy.agents[0].completed_episodes == 0
+    assert ticked(compiled, 2, script=script, limit=2).agents[0].completed_episodes == 0
     assert not academy.returns["Puppet"]
 
 
@@ -247,7 +252,7 @@ def test_a_game_may_reward_end_and_spawn_between_ticks(compiled):
     first.add_reward(2.0)
     second.despawn()
     child = academy.arenas[0].puppets.spawn()
-    assert list(academy.arenas[0].puppets) == [first]
+    assert list(academy.arenas[0].puppets) == [first, child]
     with pytest.raises(WorldError, match="all 3 slots of 'puppets' are taken"):
         academy.arenas[0].puppets.spawn()
     academy.step()

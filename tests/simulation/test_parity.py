@@ -130,9 +130,9 @@ class Language(Doubling, Probe):
         total = self.best + self.bonus() + self.successor(x) + self.limit() + self.rules.bonus
         total += blend(x) + blend(x, 3) + blend(c=2, a=x) + sin(pi * x) + 2**-self.step_count + 2**k
         total += MOVES[k][0] + SPEEDS[k] + TABLE[1, k] + CONFIG["drag"] + ORIGIN.y + self.STEPS[k][1]
-        total += (self.mood == Mood.ANGRY) + (k in {1, 2}) + (-1, 0, 1.5)[k] + float(self.flag)
+        total += int(self.mood == Mood.ANGRY) + (k in {1, 2}) + (-1, 0, 1.5)[k] + float(self.flag)
         total += sum(body.x for body in self.bodies if body.x > 1) + max(self.bodies, key=lambda b: -b.x).x
-        total += any(self.rng.random() < 0.5 for _ in range(3)) + all(a > 0) + min(a)
+        total += min(a) + any(self.rng.random() < 0.5 for _ in range(3)) + all(a > 0)
         total += self.PRICES["door"][1] + ((k, k) in self.WALLS) + (k + 1 in MOVES)
         for place, body in enumerate(self.bodies):
             total += place * body.x
@@ -170,6 +170,40 @@ class Arrays(Probe):
         return total + round(3 * x) + math.floor(x) + np.arctan2(x, 1)
 
 
+class Board(Probe):
+    board = np.zeros((3, 3), int)
+    points = np.arange(6.0).reshape(3, 2)
+    cell = np.zeros(2, int)
+    mood = Mood.CALM
+    hits: int
+
+    def hit(self):
+        self.hits += 1
+        return True
+
+    def compute(self, a, k):
+        self.points += a
+        self.points -= self.points[0]  # the two sides overlap
+        self.points[1] = (1, a[0])
+        row = min(range(3), key=lambda r: sum(r * v for v in a) + self.board[r, k])
+        self.board[row, k] += 1
+        self.board[self.board > 2] = 0
+        self.cell = np.array([row, k], dtype=int)
+        free = next((r for r in reversed(range(3)) if self.board[r, k] == 0), None)
+        total = self.board[tuple(self.cell)] + self.board[self.board > 0].sum() + self.points.sum()
+        if free:
+            total += self.board[free, 0] + free
+        match self.mood:
+            case Mood.CALM if k:
+                self.mood = Mood.ANGRY
+            case _:
+                self.mood, total = Mood.CALM, total + 0.25
+        if self.step_count == 4:
+            self.points = np.arange(3.0).reshape(3, 1)
+        total += any([self.hit() for _ in range(3)]) + self.hits  # noqa: C419
+        return total + a[0] + np.mean([agent.pos for agent in self.arena.agents], axis=0)[1]
+
+
 class Dice(Probe):
     def compute(self, a, k):
         rng = self.rng
@@ -182,6 +216,8 @@ class Animal(Agent):
     continuous_actions = 2
     arena: "Meadow"
     pos: np.ndarray = np.zeros(2)
+    colour: str = "white"  # fields for drawing stand in no way
+    trail: list = []  # noqa: RUF012
 
     def on_episode_begin(self):
         self.pos = self.rng.uniform(-1.0, 1.0, 2)
@@ -202,7 +238,7 @@ class Wolf(Animal):
     prey: "Sheep | None" = None
 
     def collect_observations(self, sensor):
-        if not self.prey or not self.prey.enabled:
+        if not self.prey or self.prey not in self.arena.sheep:
             self.prey = min(self.arena.sheep, key=lambda sheep: math.dist(sheep.pos, self.pos), default=None)
         if self.prey is None:
             sensor.add(0, 0)
@@ -236,7 +272,7 @@ class Meadow(Arena):
             self.end_episode(winner=1)
 
 
-@pytest.mark.parametrize("world", [Language, Arrays, Dice])
+@pytest.mark.parametrize("world", [Language, Arrays, Board, Dice])
 def test_modes_agree(world):
     log = play(world, False, copies=3)
     assert len({row["reward"] for row in decisions(log)}) > 30

@@ -1,5 +1,7 @@
 """What hooks see of actions."""
 
+from __future__ import annotations
+
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +50,12 @@ class Action:
     def allowed(self, branch: int, index: int) -> bool:
         """Whether the mask of the latest decision allowed this choice."""
         return self._mask._allowed[self._mask._place(branch, index)]
+
+    def _copy(self, other: Action) -> None:
+        for index in range(len(self.continuous)):
+            self.continuous[index] = other.continuous[index]
+        for index in range(len(self.discrete)):
+            self.discrete[index] = other.discrete[index]
 
     def _zero(self) -> None:
         for index in range(len(self.continuous)):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from sandlot.core.errors import NonFiniteError
 from sandlot.simulation.fields import Field, declare_fields
-from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, NOTHING, TERMINATED, Life
+from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, TERMINATED, Life
 
 if TYPE_CHECKING:
     from sandlot.simulation.actions import Action, ActionMask
@@ -84,9 +84,7 @@ class Agent:
     def add_reward(self, reward: float) -> None:
         """Add to the reward pending since the last decision."""
         if not math.isfinite(reward):
-            raise NonFiniteError(
-                f"{self._describe()} was given a reward of {reward}. Rewards must be finite."
-            )
+            raise NonFiniteError(f"{describe(self)} was given a reward of {reward}. Rewards must be finite.")
         life = self._life
         life.reward += reward
         life.total_reward += reward
@@ -119,7 +117,7 @@ class Agent:
     def despawn(self) -> None:
         """Die: end the episode for good, begin no other, and give up the slot."""
         life = self._life
-        self._leave(TERMINATED)
+        self._life.leave(TERMINATED)
         if life.playing:
             life.dying = True
         elif life.taken:
@@ -128,7 +126,7 @@ class Agent:
     def disable(self) -> None:
         """Stop taking part. The open episode is interrupted, and is neither counted nor reported."""
         if self._life.enabled:
-            self._leave(ABANDONED)
+            self._life.leave(ABANDONED)
 
     def enable(self) -> None:
         """Take part again after `disable`. It does nothing to an agent that is enabled or dead."""
@@ -138,8 +136,8 @@ class Agent:
                 life.set_enabled(True)
                 life.returning = True
             else:
-                self._enter()
-                self._begin_if_started()
+                enter(self)
+                begin_episode(self)
 
     # Read-only
 
@@ -176,25 +174,25 @@ class Agent:
         """Zeros until the episode's first decision."""
         return self._life.action
 
-    def _enter(self) -> None:
-        self._life.clear()
-        self._life.set_enabled(True)
-        self.initialize()
 
-    def _leave(self, ending: int) -> None:
-        life = self._life
-        life.census.match.population_changed = True
-        life.set_enabled(False)
-        life.task = NOTHING
-        life.end(ending)
+# Functions and not methods, so that no name of the user's can replace them.
 
-    def _begin_if_started(self) -> None:
-        life = self._life
-        if life.census.match.started and life.enabled and not life.playing:
-            life.playing = True
-            life.episode_id += 2**32
-            life.action._zero()
-            self.on_episode_begin()
 
-    def _describe(self) -> str:
-        return f"Agent {self.index} of {type(self).__name__}, at step {self.step_count} of its episode,"
+def enter(agent: Agent) -> None:
+    agent._life.clear()
+    agent._life.set_enabled(True)
+    agent.initialize()
+
+
+def begin_episode(agent: Agent) -> None:
+    """Do so unless the agent is playing or disabled, or the first tick is still to come."""
+    life = agent._life
+    if life.census.match.started and life.enabled and not life.playing:
+        life.playing = True
+        life.episode_id += 2**32
+        life.action._zero()
+        agent.on_episode_begin()
+
+
+def describe(agent: Agent) -> str:
+    return f"Agent {agent.index} of {type(agent).__name__}, at step {agent.step_count} of its episode,"

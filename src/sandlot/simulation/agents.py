@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import copy
+import enum
 import itertools
 import linecache
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from sandlot.core.errors import WorldError, suggest
-from sandlot.simulation.agent import AGENT_SETTINGS, Agent
-from sandlot.simulation.fields import Field, as_number
+from sandlot.simulation.agent import AGENT_SETTINGS, Agent, begin_episode, enter
+from sandlot.simulation.fields import NUMBER, Field, as_number, is_changeable, own_copy
 from sandlot.simulation.state import Census
 
 A = TypeVar("A", bound=Agent)
@@ -50,6 +51,9 @@ class Agents(Generic[A]):
             )
         for name in settings.keys() - (valid := AGENT_SETTINGS | cls._fields.keys()):
             raise WorldError(f"{where}: there is no setting or field {name!r}. {suggest(name, valid)}")
+        for name in settings.keys() & cls._fields.keys():
+            if kind := cls._fields[name].number_type:
+                settings[name] = as_number(kind, settings[name], f"{name} in {where}")
         self.agent_class = cls
         self.count = count
         self.capacity = capacity
@@ -74,7 +78,7 @@ class Agents(Generic[A]):
         return self._slots[index]
 
     def __iter__(self) -> Iterator[A]:
-        """Those that are enabled, without this tick's newborns."""
+        """Those that are enabled, without this tick's newborns until its actions are over."""
         index = self._next(0)
         while index < self.capacity:
             yield self._slots[index]
@@ -99,7 +103,7 @@ class Agents(Generic[A]):
         census.match.population_changed = True
         agent._life.born_at = census.match.clock
         self._fill(agent)
-        agent._begin_if_started()
+        begin_episode(agent)
         return agent
 
     def _bind(self, census: Census) -> Agents[A]:
@@ -111,7 +115,7 @@ class Agents(Generic[A]):
     def _next(self, index: int) -> int:
         while index < self.capacity:
             life = self._slots[index]._life
-            if life.enabled and life.born_at != self._census.match.clock:
+            if life.enabled and life.born_at <= self._census.match.acted_at:
                 break
             index += 1
         return index
@@ -119,32 +123,46 @@ class Agents(Generic[A]):
     def _fill(self, agent: A) -> None:
         agent._life.take_slot()
         self._reset_fields(agent)  # type: ignore[attr-defined]
-        agent._enter()
+        enter(agent)
 
     def _restore(self) -> None:
         """Go back to the starting count. No episode is open."""
         for agent in self._slots:
             life = agent._life
-            life.born_at = -1
             if life.index >= self.count:
                 if life.taken:
                     life.free_slot()
             elif not life.taken:
                 self._fill(agent)
             elif not life.enabled:
-                agent._enter()
+                enter(agent)
 
 
 def _resetter(fields: dict[str, Field], settings: dict[str, Any]) -> Any:
     """Write out a function that sets each field to its default: assignments compile, `setattr` does not."""
-    names: dict[str, Any] = {"deepcopy": copy.deepcopy, "__name__": __name__}
+    names: dict[str, Any] = {"own_copy": own_copy, "_as_python": True, "__name__": __name__}
     lines = ["def reset_fields(agent):\n", "    pass\n"]
     for number, (name, field) in enumerate(fields.items()):
         if not field.is_parameter:
             value = names[f"DEFAULT_{number}"] = settings.get(name, field.default)
-            shared = isinstance(value, list | dict | set) and not isinstance(field.default, np.ndarray)
-            lines.append(f"    agent.{name} = {'deepcopy' * shared}(DEFAULT_{number})\n")
+            if isinstance(field.default, np.ndarray) or _is_state(value):
+                lines.append(f"    agent.{name} = DEFAULT_{number}\n")
+            else:
+                # Compiled hooks cannot change a colour or a trail, so neither stands in their way.
+                guard = "if _as_python: " * (not _holds_objects(value))
+                lines.append(f"    {guard}agent.{name} = own_copy(DEFAULT_{number})\n")
     filename = f"<sandlot spawn {next(_serials)}>"
     linecache.cache[filename] = (0, None, lines, filename)
     exec(compile("".join(lines), filename, "exec"), names)
     return names["reset_fields"]
+
+
+def _is_state(value: Any) -> bool:
+    parts = value if isinstance(value, tuple) and value else [value]
+    return value is None or all(isinstance(part, (*NUMBER, enum.Enum)) for part in parts)
+
+
+def _holds_objects(value: Any) -> bool:
+    if isinstance(value, list | tuple | set | dict | deque):
+        return any(map(_holds_objects, value))
+    return is_changeable(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from sandlot.core.errors import WorldError
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.agents import Agents
 from sandlot.simulation.fields import Field, declare_fields
@@ -44,18 +45,19 @@ class Arena:
     def end_episode(self, winner: int | None = None) -> None:
         """End everybody's episode for good when this tick ends. `winner` is a team; None is a draw."""
         if winner is not None:
+            known = False
+            for agent in self._everyone:
+                known = known or agent.team == winner
+            if not known:
+                raise WorldError(f"The winner is {winner!r}, but no agent has that team. None means a draw.")
             self._match.winner = winner
-        self._end(TERMINATED)
+        self._match.end(TERMINATED)
 
     def interrupt_episode(self) -> None:
         """Cut everybody's episode short when this tick ends."""
-        self._end(INTERRUPTED)
+        self._match.end(INTERRUPTED)
 
     @property
     def time(self) -> int:
         """Ticks in this episode, the current one included."""
         return self._match.clock - self._match.began_at
-
-    def _end(self, ending: int) -> None:
-        self._match.ending = max(self._match.ending, ending)
-        self._match.asked = True

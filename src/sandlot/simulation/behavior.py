@@ -33,6 +33,7 @@ class Behavior:
         self.classes = list(dict.fromkeys(type(agent) for agent in agents))
         self.continuous = np.zeros((len(agents), first.continuous_actions))
         self.discrete = np.zeros((len(agents), len(self.branches)), np.int64)
+        self._given = Actions(self.continuous.copy(), self.discrete.copy())
         self.copy_of = np.array(copy)
         self.team_of = np.array([agent.team for agent in agents])
         self.group_of = np.full(len(agents), -1)
@@ -50,9 +51,9 @@ class Behavior:
         for slot, agent in enumerate(agents):
             life = agent._life
             life.slot, life.decisions, life.endings = slot, self.decisions, self.endings
-            life.action = Action(
-                self.continuous[slot], self.discrete[slot], ActionMask(starts, allowed[slot])
-            )
+            mask = ActionMask(starts, allowed[slot])
+            life.action = Action(self.continuous[slot], self.discrete[slot], mask)
+            life.given = Action(self._given.continuous[slot], self._given.discrete[slot], mask)
 
     def spec(self) -> BehaviorSpec:
         """Its spaces. They are known once it has observed."""
@@ -99,8 +100,8 @@ class Behavior:
         return self.endings.columns()
 
     def chosen(self) -> Actions:
-        """The actions that the waiting agents hold now."""
-        return Actions(self.continuous[self.waiting], self.discrete[self.waiting])
+        """What the waiting agents' heuristics have filled in."""
+        return Actions(self._given.continuous[self.waiting], self._given.discrete[self.waiting])
 
     def apply(self, actions: Actions) -> None:
         """Check the answers to the last decisions, and hand them to their agents."""
@@ -109,7 +110,7 @@ class Behavior:
             self._check_shape(continuous, self.continuous)
             if not np.isfinite(continuous).all():
                 raise NonFiniteError(self._blame(continuous, ~np.isfinite(continuous), "finite"))
-            self.continuous[self.waiting] = continuous.clip(-1.0, 1.0)
+            self.continuous[self.waiting] = self._given.continuous[self.waiting] = continuous.clip(-1.0, 1.0)
         if self.branches:
             self._check_shape(discrete, self.discrete)
             if discrete.dtype.kind not in "iu":
@@ -117,7 +118,7 @@ class Behavior:
             outside = discrete.astype(np.uint64) >= self._limits  # a negative one becomes too large
             if np.count_nonzero(outside):
                 raise SpaceError(self._blame(discrete, outside, f"from 0 and below {self.branches}"))
-            self.discrete[self.waiting] = discrete
+            self.discrete[self.waiting] = self._given.discrete[self.waiting] = discrete
 
     def _check_shape(self, values: np.ndarray, table: np.ndarray) -> None:
         if values.shape != (expected := (self.waiting_count, table.shape[1])):

@@ -13,7 +13,7 @@ from sandlot.simulation.agent import Agent
 from sandlot.simulation.agents import Agents
 from sandlot.simulation.arena import Arena
 from sandlot.simulation.behavior import Behavior
-from sandlot.simulation.fields import as_number, give_fields
+from sandlot.simulation.fields import as_number, give_fields, own_copy
 from sandlot.simulation.rng import Rng
 from sandlot.simulation.state import Census, Life, Match
 from sandlot.simulation.validation import check_classes, check_settings
@@ -83,7 +83,7 @@ class Copies:
             if type(value := getattr(cls, name, None)) in (int, bool):
                 setattr(member, name, value)  # Python finds it faster here than in the class
         for name, value in settings.items():
-            setattr(member, name, value)
+            setattr(member, name, own_copy(value))
         for name, value in self._parameters.items():
             if name in cls._fields and cls._fields[name].is_parameter:
                 setattr(member, name, value)

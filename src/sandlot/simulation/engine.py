@@ -63,13 +63,19 @@ class Engine:
 
     def run(self, command: int) -> None:
         """Carry out one of the tick's commands."""
-        if self._machine and (reason := self._machine.outdated()):
+        # In training, none of the user's Python runs between ticks.
+        if self._machine and command != tick.ADVANCE and (reason := self._machine.outdated()):
             self._fall_back(reason)
         if self._machine and self._machine.runs(command):
             self._machine.run(command)
         else:
             with self._streams:
                 tick.run(self.copies, command)
+
+    def release(self) -> None:
+        """Leave every object as plain Python. Some may be the user's globals."""
+        if self._machine:
+            self._machine.release()
 
     def _fall_back(self, reason: str) -> None:
         if self._required:

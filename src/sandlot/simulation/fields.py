@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import enum
 import inspect
-from dataclasses import dataclass
+from collections import deque
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from sandlot.core.errors import WorldError
+from sandlot.core.installed import is_library
 
 T = TypeVar("T")
 NUMBER = (float, int, np.number, np.bool_)
+NO_DATACLASS = "An agent or arena is no dataclass. Annotate its fields and give them plain defaults."
 _NUMBER_TYPES = {"float": float, "int": int, "bool": bool}
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Field:
     default: Any
     annotation: str = ""
@@ -48,6 +51,9 @@ class WholeArray(np.ndarray):
                 )
         super().__setitem__(index, value)
 
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array
 
@@ -56,11 +62,19 @@ def guarded(array: np.ndarray) -> np.ndarray:
     return array.view(WholeArray) if array.dtype.kind in "iu" else array
 
 
-class ArraySlot:
-    """Makes assignment copy into an array field. With no `__get__`, reading stays a plain look-up."""
+class ArraySlot(np.ndarray):
+    """On the class, an array field's default. It makes assignment copy into an object's own array.
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    With no `__get__`, reading that array stays a plain look-up.
+    """
+
+    name: str
+
+    @classmethod
+    def of(cls, name: str, default: np.ndarray) -> ArraySlot:
+        slot = default.view(cls)
+        slot.name, slot.flags.writeable = name, False
+        return slot
 
     def __set__(self, owner: object, value: Any) -> None:
         vars(owner)[self.name][...] = value
@@ -77,7 +91,7 @@ def declare_fields(cls: type, reserved: frozenset[str]) -> dict[str, Field]:
     own = _own_fields(cls, fields, reserved)
     for name, field in (fields | own).items():
         if isinstance(field.default, np.ndarray):
-            setattr(cls, name, ArraySlot(name))
+            setattr(cls, name, ArraySlot.of(name, field.default))
         elif name in own or not hasattr(cls, name):
             setattr(cls, name, field.default)
     return fields | own
@@ -92,6 +106,8 @@ def _own_fields(cls: type, inherited: dict[str, Field], reserved: frozenset[str]
         hint = annotations.get(name, before.annotation)
         if name in reserved or name.startswith("__") or "ClassVar" in hint or hasattr(value, "__get__"):
             continue
+        if isinstance(value, dataclasses.Field):
+            raise WorldError(f"{cls.__name__}.{name}: {NO_DATACLASS}")
         holds_state = isinstance(value, (*NUMBER, np.ndarray, enum.Enum)) and not name.isupper()
         if not (hint or holds_state or isinstance(value, Field) or name in inherited):
             continue
@@ -125,9 +141,18 @@ def give_fields(owner: Any) -> None:
     """Give a new object its own copy of each default."""
     for name, field in owner._fields.items():
         if isinstance(field.default, np.ndarray):
-            vars(owner)[name] = guarded(field.default.copy())
+            vars(owner)[name] = guarded(np.array(field.default, order="C"))
         else:
-            default = getattr(owner, name)
-            setattr(
-                owner, name, copy.deepcopy(default) if isinstance(default, list | dict | set) else default
-            )
+            setattr(owner, name, own_copy(getattr(owner, name)))
+
+
+def own_copy(default: Any) -> Any:
+    """Copy a default that could be changed in place. A library's objects, such as sprites, stay shared."""
+    return copy.deepcopy(default) if is_changeable(default) else default
+
+
+def is_changeable(value: Any) -> bool:
+    if value is None or isinstance(value, (*NUMBER, enum.Enum)) or callable(value):
+        return False
+    frozen = getattr(getattr(value, "__dataclass_params__", None), "frozen", isinstance(value, tuple))
+    return isinstance(value, list | dict | set | deque) or not (frozen or is_library(type(value).__module__))

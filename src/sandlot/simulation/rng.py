@@ -95,7 +95,7 @@ class Rng:
             return np.asarray(a)[self._indices(len(a), size, replace, p)]
         if isinstance(a, tuple):
             return _numbers(a[self._indices(len(a), None, replace, p)])
-        items = [item for item in a]  # noqa: C416 (Numba's list() takes fewer kinds of iterable)
+        items = list(a)
         return _numbers(items[self._indices(len(items), None, replace, p)])
 
     def _indices(self, count: int, size: Any, replace: bool, p: Any) -> Any:

@@ -23,12 +23,17 @@ class Match:
     started: bool = False
     clock: int = 0  # ticks begun, in all episodes
     asked: bool = False  # for an ending, by anybody, since the last tick
+    acted_at: int = 0  # the clock when the actions of a tick last ended
     began_at: int = 0  # the clock when this episode began
     idle: int = 0  # ticks in a row in which nobody decided
     idle_at: int = 0  # the last of them
     ending: int = NOTHING
     winner: int = NO_WINNER
     population_changed: bool = False
+
+    def end(self, ending: int) -> None:
+        self.ending = max(self.ending, ending)
+        self.asked = True
 
 
 @dataclass(slots=True, eq=False)
@@ -48,14 +53,15 @@ class Life:
     census: Census
     index: int
     episode_id: int
-    action: Action = field(init=False)
+    action: Action = field(init=False)  # the last one
+    given: Action = field(init=False)  # a copy for hooks, which may change it
     slot: int = field(init=False)  # among all agents of its behaviour, in all copies
     decisions: Outbox = field(init=False)
     endings: Outbox = field(init=False)
     taken: bool = False  # it holds its slot, though it may be disabled or dying
     enabled: bool = False
     playing: bool = False  # it has an open episode
-    born_at: int = -1  # the clock when it was spawned
+    born_at: int = 0  # the clock when it was spawned
     dying: bool = False
     returning: bool = False  # enabled again while its last episode was still open
     request: int = NOTHING  # for the next tick
@@ -72,6 +78,12 @@ class Life:
         if ending > self.ending:
             self.ending = ending
         self.census.match.asked = True
+
+    def leave(self, ending: int) -> None:
+        self.census.match.population_changed = True
+        self.set_enabled(False)
+        self.task = NOTHING
+        self.end(ending)
 
     def clear(self) -> None:
         """Forget what belongs to an episode."""

@@ -10,6 +10,7 @@ import math
 from typing import TYPE_CHECKING
 
 from sandlot.core.errors import WorldError
+from sandlot.simulation.agent import begin_episode, describe, enter
 from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, NO_WINNER, NOTHING
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def run(copies: Copies, command: int) -> None:
             run_heuristics(arena)
         elif arena._match.started and (arena._match.asked or command == RESET):
             if command == RESET:
-                arena._end(ABANDONED)
+                arena._match.end(ABANDONED)
             end_episodes(arena)
 
 
@@ -100,8 +101,8 @@ def run_heuristics(arena: Arena) -> None:
     for agent in arena._everyone:
         life = agent._life
         if life.task == DECIDE and life.decisions.by_heuristic:
-            life.action._zero()
-            agent.heuristic(life.action)
+            life.given._zero()
+            agent.heuristic(life.given)
 
 
 def close_tick(arena: Arena) -> bool:
@@ -109,13 +110,17 @@ def close_tick(arena: Arena) -> bool:
     for agent in arena._everyone:
         life = agent._life
         if life.task:
-            agent.on_action_received(life.action)
+            if life.task == ACT:
+                life.given._copy(life.action)
+            agent.on_action_received(life.given)
         if life.steps >= agent.max_step > 0:
-            life.end(INTERRUPTED)
+            arena._match.asked = True
     arena.on_tick()
+    match = arena._match
+    match.acted_at = match.clock
     if arena.max_step and arena.time >= arena.max_step:
-        arena._end(INTERRUPTED)
-    return arena._match.asked and end_episodes(arena)
+        match.end(INTERRUPTED)
+    return match.asked and end_episodes(arena)
 
 
 def end_episodes(arena: Arena) -> bool:
@@ -127,7 +132,9 @@ def end_episodes(arena: Arena) -> bool:
     ended = False
     for agent in arena._everyone:
         life = agent._life
-        ending = life.ending if life.ending == ABANDONED else max(life.ending, for_all)
+        ending = life.ending
+        if ending != ABANDONED:
+            ending = max(ending, for_all, INTERRUPTED if life.steps >= agent.max_step > 0 else NOTHING)
         if life.playing and ending != NOTHING:
             report(agent, life, life.endings, life.steps)
             life.endings.kinds.append(ending)
@@ -168,7 +175,7 @@ def repopulate(arena: Arena, restore: bool) -> None:
         if agent._life.returning and not agent._life.playing:
             agent._life.returning = False
             if agent._life.enabled:
-                agent._enter()
+                enter(agent)
     if restore:
         for group in arena._all_groups:
             group._restore()
@@ -176,7 +183,7 @@ def repopulate(arena: Arena, restore: bool) -> None:
 
 def begin_episodes(arena: Arena) -> None:
     for agent in arena._everyone:
-        agent._begin_if_started()
+        begin_episode(agent)
 
 
 def report(agent: Agent, life: Life, outbox: Outbox, now: int) -> None:
@@ -201,7 +208,7 @@ def report(agent: Agent, life: Life, outbox: Outbox, now: int) -> None:
 def settle_width(agent: Agent, width: Width, size: int) -> None:
     if width.size >= 0:
         raise WorldError(
-            f"{agent._describe()} observed {size} values where {width.size} are expected. "
+            f"{describe(agent)} observed {size} values where {width.size} are expected. "
             "collect_observations must add the same number every time."
         )
     width.size = size

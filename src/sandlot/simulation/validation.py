@@ -1,5 +1,6 @@
 """Catches slips in a world's classes that would otherwise be ignored in silence."""
 
+import dataclasses
 import difflib
 import dis
 import inspect
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from sandlot.core.errors import WorldError
+from sandlot.core.installed import is_library
 from sandlot.simulation.agent import AGENT_SETTINGS, Agent
 from sandlot.simulation.arena import ARENA_SETTINGS, Arena
+from sandlot.simulation.fields import NO_DATACLASS
 
 _HOOKS = {
     Agent: (
@@ -37,19 +40,28 @@ _OTHER_NAMES = {
     "takeactionsbetweendecisions": "repeat_actions",
     "writediscreteactionmask": "collect_action_masks",
 }
+_NOT_HOOKS = {
+    "on_tick": "An arena has `on_tick`; an agent acts in `on_action_received`.",
+    "on_episode_end": "The next episode's `on_episode_begin` still sees the fields that this one left.",
+}
 
 
 def check_classes(arena: type[Arena]) -> None:
-    """Refuse misspelt hooks and settings, hooks with wrong arguments, and fields that hide built-in names."""
+    """Refuse misspelt hooks and settings, hooks with wrong arguments, and names that hide built-in ones."""
     classes = dict.fromkeys([arena, *(group.agent_class for group in arena._groups.values())])
-    used = {name for cls in classes for name in _names_read(cls)}
+    used = _names(classes, "LOAD_")
     for cls in classes:
         base = Agent if issubclass(cls, Agent) else Arena
-        own = _own_members(cls)
-        _check_spelling(cls, [name for name in own if name not in getattr(cls, "_groups", ())], used)
-        for name in own.keys() & vars(base).keys():
-            if isinstance(vars(base)[name], property):
-                raise WorldError(f"{cls.__name__}.{name} hides the built-in `{name}`. Choose another name.")
+        if dataclasses.is_dataclass(cls):
+            raise WorldError(f"{cls.__name__}: {NO_DATACLASS}")
+        for owner in _own_bases(cls):
+            _check_spelling(cls, dict(vars(owner)), used | set(getattr(cls, "_groups", ())))
+        own = {name for owner in _own_bases(cls) for name in vars(owner)}
+        private = {name for name in inspect.get_annotations(base) if name.startswith("_")}
+        read_only = {name for name, value in vars(base).items() if isinstance(value, property)}
+        taken = (own - {"_fields", "_groups"}) & (private | read_only)
+        for name in sorted(taken | (_names([cls], "STORE_ATTR") & private)):
+            raise WorldError(f"{cls.__name__}.{name} hides the built-in `{name}`. Choose another name.")
         for name in (*_HOOKS[base], "__init__"):
             expected = (
                 list(inspect.signature(getattr(base, name)).parameters) if name in vars(base) else ["self"]
@@ -65,10 +77,11 @@ def check_classes(arena: type[Arena]) -> None:
 def check_settings(arena: Arena) -> None:
     """Check the settings of a built arena, which `__init__` and `initialize` may have changed."""
     members: list[Any] = [arena, *(group._slots[0] for group in arena._all_groups)]
-    used = {name for member in members for name in _names_read(type(member))}
+    used = _names(map(type, members), "LOAD_")
     _check_count(arena, "max_step")
     for agent in members[1:]:
-        _check_spelling(type(agent), dir(agent), used)
+        own = {name: getattr(agent, name) for name in set(dir(agent)) - set(dir(type(agent)))}
+        _check_spelling(type(agent), own, used)
         for name in ("continuous_actions", "max_step", "decision_period", "observation_size", "team"):
             _check_count(agent, name)
         branches = agent.discrete_branches
@@ -90,41 +103,49 @@ def _check_count(member: Any, name: str) -> None:
         )
 
 
-def _check_spelling(cls: type, names: Iterable[str], used: set[str]) -> None:
-    """A near miss counts as a slip only if no code reads it, and the real name is not there as well."""
+def _check_spelling(cls: type, members: dict[str, Any], used: set[str]) -> None:
+    """A near miss counts as a slip only if no code reads it, and the real name is not beside it."""
     base = Agent if issubclass(cls, Agent) else Arena
     known = {name.replace("_", ""): name for name in (*_HOOKS[base], *_SETTINGS[base])}
     known |= {other: name for other, name in _OTHER_NAMES.items() if hasattr(base, name)}
-    for name in names:
+    for name, value in members.items():
         if name in used or name.startswith("_") or hasattr(base, name):
             continue
-        for near in difflib.get_close_matches(name.lower().replace("_", ""), known, n=1, cutoff=0.87):
-            if known[near] not in _own_members(cls):
-                kind = "hook" if known[near] in _HOOKS[base] else "setting"
+        if name in _NOT_HOOKS:
+            raise WorldError(f"{cls.__name__}.{name} is no hook, and nothing uses it. {_NOT_HOOKS[name]}")
+        for near in difflib.get_close_matches(name.lower().replace("_", ""), known, n=1, cutoff=0.89):
+            is_hook = known[near] in _HOOKS[base]
+            if is_hook == callable(value) and known[near] not in members:
                 raise WorldError(
-                    f"{cls.__name__}.{name} is no {kind}, and nothing uses it. Did you mean {known[near]!r}?"
+                    f"{cls.__name__}.{name} is no {'hook' if is_hook else 'setting'}, and nothing uses it. "
+                    f"Did you mean {known[near]!r}?"
                 )
 
 
-def _own_members(cls: type) -> dict[str, Any]:
-    bases = (base for base in reversed(cls.__mro__) if base not in (object, Agent, Arena))
-    return {name: value for base in bases for name, value in vars(base).items()}
+def _own_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__ if base not in (object, Agent, Arena)]
 
 
-def _names_read(cls: type) -> Iterator[str]:
-    for base in set(cls.__mro__) - {object, Agent, Arena}:
-        for value in vars(base).values():
-            function = inspect.unwrap(value.fget if isinstance(value, property) and value.fget else value)
-            if inspect.isfunction(function):
-                yield from _loads(function.__code__)
+def _names(classes: Iterable[type], instruction: str) -> set[str]:
+    """The names in one kind of instruction, in the classes' methods and in the helpers that they call."""
+    members = [value for cls in classes for base in _own_bases(cls) for value in vars(base).values()]
+    names, seen = set(), set()
+    for member in members:
+        function = member.fget if isinstance(member, property) else member
+        function = inspect.unwrap(function) if callable(function) else None
+        if inspect.isfunction(function) and function not in seen:
+            seen.add(function)
+            for step in _instructions(function.__code__):
+                if step.opname.startswith(instruction):
+                    names.add(step.argval)
+                helper = function.__globals__.get(step.argval)
+                if inspect.isfunction(helper) and not is_library(helper.__module__):
+                    members.append(helper)
+    return names
 
 
-def _loads(code: CodeType) -> Iterator[str]:
-    yield from (
-        step.argval
-        for step in dis.get_instructions(code)
-        if step.opname.startswith("LOAD_") and step.opcode in dis.hasname
-    )
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from (step for step in dis.get_instructions(code) if step.opcode in dis.hasname)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _loads(constant)
+            yield from _instructions(constant)

@@ -26,6 +26,7 @@ class World:
         self._required = compiled
         self._trial = Engine(self._arena, 1, 0, compiled, self._parameters)
         self.compiled = self._trial.compiled
+        self._trial.release()
         self.agents_per_copy = agents_per_copy(self._arena)
         self.behavior_names = list(self._trial.behaviors)
         self.shares = _shares(self._trial.copies.arenas[0])

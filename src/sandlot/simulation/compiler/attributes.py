@@ -99,6 +99,7 @@ def plan_set(owner: Object, name: str, value: Any) -> Plan:
         return _plan_copy(owner, name, value)
 
     wide = _widened(owner, name, slot, value)
+    owner.compilation.written.add(owner.detail)
     if wide != slot:
         owner.compilation.widen(owner.detail, name, wide)
     inner = _type_of(wide.kind, owner)
@@ -186,8 +187,8 @@ def _type_of(kind: Kind | None, owner: Object) -> Any:
             return ObjectList(compilation, f"list of {compilation.object_type(to)}", kind)
         case Row(classes):
             return types.BaseTuple.from_types([_NUMBERS[cls] for cls in classes])
-        case Grid(dtype, ndim):
-            return types.Array(from_dtype(np.dtype(dtype)), ndim, "C")
+        case Grid(dtype, ndim, writeable=writeable):
+            return types.Array(from_dtype(np.dtype(dtype)), ndim, "C", readonly=not writeable)
         case Column(typecode):
             return ColumnType(compilation, "Column", typecode)
         case Constant(value=value):
@@ -250,8 +251,8 @@ def _load_array(context: Any, builder: Any, kind: Grid, numba_type: Any, word: A
     for size in reversed(shape):
         strides.insert(0, builder.mul(strides[0], size))
     array = context.make_array(numba_type)(context, builder)
-    data = builder.gep(builder.bitcast(word, cgutils.voidptr_t), [builder.load(word)])
-    populate_array(array, builder.bitcast(data, array.data.type), shape, strides[1:], strides[-1], None)
+    data = builder.inttoptr(builder.load(word), array.data.type)
+    populate_array(array, data, shape, strides[1:], strides[-1], None)
     return array._getvalue()
 
 

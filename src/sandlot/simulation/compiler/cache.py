@@ -34,6 +34,8 @@ class Outcome:
 
     code: Any = None  # Numba's CompileResult
     widened: dict[tuple[int, str], Slot] | None = None  # by class and name, the slots that the hooks changed
+    written: frozenset[int] = frozenset()  # the classes that it stores into
+    constants: Any = None  # what the code refers to by address, which it can only do in this process
     reason: str = ""
     calls: tuple[tuple[int, int], ...] = ()  # the routines and lines that led to the reason, innermost first
 
@@ -77,6 +79,8 @@ def _compile(program: Program, key: str, path: Path) -> Outcome:
     from sandlot.simulation.compiler.compilation import compile_program  # a warm start needs none of it
 
     outcome = compile_program(program, key)
+    if outcome.constants:
+        return outcome
     data = serialize.dumps(dataclasses.replace(outcome, code=outcome.code and outcome.code._reduce()))
     with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
         path.parent.mkdir(parents=True, exist_ok=True)

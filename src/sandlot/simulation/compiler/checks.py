@@ -14,39 +14,69 @@ from sandlot.simulation.compiler.sources import Refusal
 
 OVERFLOWING = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 IN_PLACE = {operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow}
-_ARITHMETIC = {*OVERFLOWING, *IN_PLACE, operator.truediv, operator.pow, operator.lshift, operator.neg}
+_COMPARISONS = {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
+_ARITHMETIC = {
+    *(*OVERFLOWING, *IN_PLACE, operator.truediv, operator.floordiv, operator.mod, operator.pow, operator.neg),
+    *(operator.lshift, operator.rshift, operator.and_, operator.or_, operator.xor, operator.invert),
+}
 _TOO_LARGE = (
     "A whole number on this line needs more than 64 bits. Keep it smaller, or run with compiled=False."
 )
+_NARROW = "arithmetic on {} gives other results when compiled; use 64-bit arrays"
 _DOUBLE = ir.DoubleType()
 
 
 def element(numba_type: Any) -> Any:
-    """The type of the numbers in an array or list, or of a number itself."""
+    """The type of the items of an array or list, or of a number itself."""
     numba_type = plain(numba_type)
+    if isinstance(numba_type, types.NumpyFlatType):
+        return numba_type.array_type.dtype
     return plain(numba_type.dtype) if isinstance(numba_type, types.Array | types.List) else numba_type
 
 
 def check_operands(operations: set[Any], operands: list[Any]) -> None:
     """NumPy keeps narrow types narrow when it meets a Python number, and Numba widens them."""
-    if operations & _ARITHMETIC:
-        for each in map(element, operands):
-            narrow = isinstance(each, types.Integer) and (each.bitwidth < 32 or not each.signed)
-            if narrow or each == types.float32:
-                raise Refusal(f"arithmetic on {each} gives other results when compiled; use 64-bit arrays")
-    if operator.invert in operations and plain(operands[0]) == types.boolean:
-        raise Refusal("`~` on a boolean means different things in Python and NumPy; use `not`")
+    for each in map(element, operands):
+        narrow = isinstance(each, types.Integer) and (each.bitwidth < 32 or not each.signed)
+        if (narrow and operations & _ARITHMETIC) or (
+            each == types.float32 and operations & (_ARITHMETIC | _COMPARISONS)
+        ):
+            raise Refusal(_NARROW.format(each))
+    # A boolean that came from an array is NumPy's, and nothing here can tell it from Python's.
+    if operands and all(plain(each) == types.boolean for each in operands):
+        if operations & {operator.add, operator.sub, operator.neg}:
+            raise Refusal("NumPy's booleans do not add up as Python's do; write int(...) around one")
+        if operations & {operator.invert, operator.is_, operator.is_not}:
+            raise Refusal("`~` and `is` treat NumPy's booleans and Python's differently; use `not` or `==`")
+
+
+def check_call(callee: Any, arguments: list[Any], keywords: dict[str, Any], result: Any) -> None:
+    key = getattr(callee, "typing_key", "")
+    key = key[1] if isinstance(key, tuple) else key  # a method is a name, or a type and a name
+    name = key.removeprefix("array.") if isinstance(key, str) else getattr(key, "__name__", "")
+    if result == types.float32:
+        raise Refusal(_NARROW.format(result))
+    if name in ("argsort", "argpartition") and "kind" not in keywords:
+        raise Refusal(f'{name} orders equal values differently when compiled; use argsort(kind="stable")')
+    if name == "fill":
+        check_store(callee.this, arguments[0])
 
 
 def check_store(target: Any, value: Any) -> None:
     """Numba would cut a float that is stored among whole numbers."""
-    kept, given = element(target), element(value)
-    if isinstance(given, types.BaseTuple):
-        given = max(map(element, given), key=lambda each: isinstance(each, types.Float), default=None)
-    if isinstance(kept, types.Integer) and isinstance(given, types.Float):
+    if isinstance(plain(target), types.Array) and not plain(target).mutable:
+        raise Refusal("it changes an array that is constant or read-only")
+    if _cuts(element(target), element(value)):
         raise Refusal("it stores a float among whole numbers")
-    if isinstance(plain(target), types.List) and kept == types.boolean and given != kept:
+    if isinstance(plain(target), types.List) and element(target) == types.boolean != element(value):
         raise Refusal("it stores a number in a list of booleans")
+
+
+def _cuts(kept: Any, given: Any) -> bool:
+    if not isinstance(given, types.BaseTuple):
+        return isinstance(kept, types.Integer) and isinstance(given, types.Float)
+    places = kept if isinstance(kept, types.BaseTuple) else [kept] * len(given)
+    return any(_cuts(element(place), element(item)) for place, item in zip(places, given, strict=False))
 
 
 def check_narrowing(context: Any, builder: Any, kept: Any, given: Any, value: Any) -> None:

@@ -17,8 +17,9 @@ from sandlot.simulation.agents import Agents
 from sandlot.simulation.compiler import library
 from sandlot.simulation.compiler.attributes import plan_append
 from sandlot.simulation.compiler.cache import Outcome
+from sandlot.simulation.compiler.extras import plan_intrinsic
 from sandlot.simulation.compiler.layout import Slot
-from sandlot.simulation.compiler.numba_types import POINTER, Callee, Function, Group, Object, known, plain
+from sandlot.simulation.compiler.numba_types import POINTER, Callee, Function, Group, Object, known
 from sandlot.simulation.compiler.operations import active
 from sandlot.simulation.compiler.pipeline import Pipeline
 from sandlot.simulation.compiler.plan import Plan
@@ -48,6 +49,7 @@ class Compilation:
         self.program = program
         self.name = name
         self.widened: dict[tuple[int, str], Slot] = {}
+        self.written: set[int] = set()
         self.symbols: set[str] = set()
         self._context = cpu_target.target_context
         self._library = self._context.codegen().create_library(name)
@@ -77,7 +79,16 @@ class Compilation:
         environments = code._find_referenced_environments()
         for environment in environments:
             self._library.codegen.set_env(environment.env_name, environment)
-        return Outcome(code._replace(referenced_envs=environments))
+        # Numba builds a constant array of over a megabyte in by its address.
+        constants = (
+            [routine.names for routine in self.program.routines],
+            [each.slots for each in self.program.layouts],
+        )
+        return Outcome(
+            code._replace(referenced_envs=environments),
+            written=frozenset(self.written),
+            constants=constants if self._library.has_dynamic_globals else None,
+        )
 
     def object_type(self, index: int) -> Object:
         cls = self.program.layouts[index].cls
@@ -98,8 +109,8 @@ class Compilation:
         routine, receiver = callee.detail
         if routine is None:
             return plan_append(receiver)
-        if routine.function is library.present:
-            return Plan(plain(operands[0]), [plain(operands[0])], _keep(plain(operands[0])))
+        if routine.function in library.INTRINSIC:
+            return self.attempt(plan_intrinsic, self, routine.function, *operands)
         if routine is self.program.entry and operands[0] == types.int64:  # from Python, an address
             run = self.plan_routine(routine, [self.object_type(0), types.int64])
             return Plan(
@@ -144,6 +155,8 @@ class Compilation:
             result = self._compile(routine, tree, names, arguments)
         except Exception as error:  # Numba raises all kinds for code that it does not support
             outcome = self._explain(error)
+            if name := re.search(r"Untyped global name '(.*?)'", outcome.reason):
+                outcome = Outcome(reason=f"Numba has no {routine.shown.get(name[1], name[1])}")
             line = _line_in(error, routine.filename) or tree.lineno
             return dataclasses.replace(outcome, calls=(*outcome.calls, (routine.number, line)))
         self.symbols.add(result.fndesc.mangled_name)
@@ -186,14 +199,6 @@ class Compilation:
         if found := re.search(r"<failure (\d+)>", str(error)):
             return self._failures[int(found[1])]
         return Outcome(reason=_summary(error))
-
-
-def _keep(numba_type: Any) -> Any:
-    def build(context: Any, builder: Any, values: Any) -> Any:
-        context.nrt.incref(builder, numba_type, values[0])
-        return values[0]
-
-    return build
 
 
 def _line_in(error: Exception, filename: str) -> int:

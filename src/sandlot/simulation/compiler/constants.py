@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sandlot.simulation.compiler.sources import Refusal
-from sandlot.simulation.fields import NUMBER
+from sandlot.simulation.fields import NUMBER, ArraySlot, WholeArray
 
 
 class Table(Mapping[Any, Any]):
@@ -32,7 +32,7 @@ def freeze(value: Any) -> Any:
     """Return `value` in a form that Numba takes as a constant. Raise `Refusal` if there is none."""
     if value is None or isinstance(value, (*NUMBER, str, np.dtype)) or is_member(value):
         return value
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+    if isinstance(value, np.ndarray) and holds_numbers(value):
         return np.array(value, order="C")
     if type(value) is dict:
         return Table(dict(value))
@@ -41,6 +41,14 @@ def freeze(value: Any) -> Any:
         # Only a tuple of one type can be indexed by a variable.
         return _floats(items) if {int, float} == set(map(type, _leaves(items))) else items
     raise Refusal(f"a {type(value).__name__}")
+
+
+def holds_numbers(array: np.ndarray) -> bool:
+    """Whether it is a plain array, of a type that compiled code reads as it lies."""
+    plain = (
+        type(array) in (np.ndarray, WholeArray, ArraySlot) and array.flags.aligned and array.dtype.isnative
+    )
+    return plain and array.dtype.kind in "biuf" and array.dtype != np.float16
 
 
 def is_member(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,49 +14,89 @@ from sandlot.simulation.compiler import checks, library
 from sandlot.simulation.compiler.constants import freeze
 from sandlot.simulation.compiler.numba_types import TableType, build_constant, constant_type, plain
 from sandlot.simulation.compiler.plan import Plan
+from sandlot.simulation.compiler.sources import Refusal
 
 if TYPE_CHECKING:
     from sandlot.simulation.compiler.compilation import Compilation
 
 _ARITHMETIC = "add sub mul truediv floordiv mod iadd isub imul itruediv eq ne lt le gt ge"
-_NUMPY = "abs all any argmax argmin argsort cumsum max maximum mean min minimum prod sign sort sqrt std sum"
+_NUMPY = "abs all any argmax argmin cumsum max maximum mean min minimum prod sign sort sqrt std sum"
 _OPERATORS = [getattr(operator, name) for name in _ARITHMETIC.split()]
 _FUNCTIONS = [getattr(np, name) for name in _NUMPY.split()]
-OPERATIONS = (*_OPERATORS, *_FUNCTIONS, float, operator.contains, operator.getitem, operator.matmul)
+_ITEMS = (operator.contains, operator.getitem, operator.setitem)
+OPERATIONS = (*_OPERATORS, *_FUNCTIONS, *_ITEMS, bool, float, operator.not_, operator.matmul)
 
 
 def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) -> Plan | None:
-    if not any(operation is each for each in OPERATIONS):
+    if not (operands and any(operation is each for each in OPERATIONS)):
         return None
     kinds = [plain(each) for each in operands]
-    routine = compilation.program.routine
-    if kinds and isinstance(kinds[0], TableType) and operation in (operator.getitem, operator.contains):
-        return _plan_look_up(compilation, operation, *operands)
-    if operation is operator.contains:
-        return None
+    if operation in _ITEMS:
+        return _plan_item(compilation, operation, operands, kinds)
     if operation is float:
         return _cast(types.float64, kinds[0]) if kinds == [types.boolean] else None
-    if operation is operator.getitem:
-        mixed = isinstance(kinds[0], types.Tuple) and not isinstance(operands[1], types.Literal)
-        if mixed and isinstance(kinds[1], types.Integer) and (item := _unified(kinds[0])):
-            return compilation.plan_routine(
-                routine(library.item), [types.UniTuple(item, len(kinds[0])), kinds[1]]
+    if operation is bool or operation is operator.not_:
+        if not isinstance(operands[0], types.Optional):
+            return None
+        truth = _call(compilation, library.truth, *operands)
+        return (
+            truth
+            if operation is bool
+            else replace(
+                truth, build=lambda c, builder, values: builder.not_(truth.build(c, builder, values))
             )
-        return None
+        )
     if operation is operator.matmul:
-        return compilation.plan_routine(routine(library.dot), kinds)
-    if operation in checks.IN_PLACE and isinstance(kinds[0], types.Array):
+        return _call(compilation, library.dot, *kinds)
+    if operation in checks.IN_PLACE and isinstance(kinds[0], types.Array | types.List):
         checks.check_store(kinds[0], types.float64 if operation is operator.itruediv else kinds[1])
-    has_array = any(isinstance(each, types.Array) for each in kinds)
-    if any(isinstance(each, types.BaseTuple | types.List) for each in kinds) and (
-        has_array or operation in _FUNCTIONS
-    ):
+    has_sequence = any(isinstance(each, types.BaseTuple | types.List) for each in kinds)
+    if has_sequence and (operation in _FUNCTIONS or any(isinstance(each, types.Array) for each in kinds)):
         function = cpu_target.typing_context.resolve_value_type(operation)
-        plan = compilation.plan_routine(routine(library.on_arrays), [function, *kinds])
+        plan = _call(compilation, library.on_arrays, function, *kinds)
         return Plan(
             plan.result,
             kinds,
             lambda c, builder, values: plan.build(c, builder, [c.get_dummy_value(), *values]),
+        )
+    return None
+
+
+def plan_intrinsic(compilation: Compilation, function: Any, operand: Any) -> Plan:
+    if function is library.unshared:
+        is_array = isinstance(operand, types.Array)
+        return _call(compilation, library.copied, operand) if is_array else _cast(operand, operand)
+    if operand == types.none:  # the typing tries again once it has seen more
+        raise Refusal("a value here is always None")
+    return _cast(plain(operand), plain(operand))
+
+
+def _call(compilation: Compilation, function: Any, *operands: Any) -> Plan:
+    return compilation.plan_routine(compilation.program.routine(function), operands)
+
+
+def _plan_item(
+    compilation: Compilation, operation: Any, operands: list[Any], kinds: list[Any]
+) -> Plan | None:
+    whole, index = kinds[:2]
+    if isinstance(whole, TableType) and operation is not operator.setitem:
+        return _plan_look_up(compilation, operation, *operands)
+    if isinstance(whole, types.Tuple) and operation is operator.getitem and operands[1] == types.int64:
+        item = _unified(whole)
+        return (
+            None
+            if item is None
+            else _call(compilation, library.item, types.UniTuple(item, len(whole)), index)
+        )
+    if not isinstance(whole, types.Array) or operation is operator.contains:
+        return None
+    if operation is operator.setitem:
+        checks.check_store(whole, kinds[2])
+        if isinstance(kinds[2], types.Tuple):
+            return _call(compilation, library.set_item, *kinds)
+    if isinstance(index, types.Array) and index.dtype == types.boolean and index.ndim == whole.ndim > 1:
+        return _call(
+            compilation, library.get_masked if operation is operator.getitem else library.set_masked, *kinds
         )
     return None
 
@@ -68,7 +109,7 @@ def _plan_look_up(compilation: Compilation, operation: Any, table: TableType, ke
         )
     function = library.look_up if operation is operator.getitem else library.has_key
     halves = table.table.halves
-    plan = compilation.plan_routine(compilation.program.routine(function), [*map(constant_type, halves), key])
+    plan = _call(compilation, function, *map(constant_type, halves), key)
 
     def build(context: Any, builder: Any, values: Any) -> Any:
         return plan.build(
@@ -84,6 +125,8 @@ def _unified(items: Any) -> Any:
 
 
 def _cast(result: Any, operand: Any) -> Plan:
-    return Plan(
-        result, [operand], lambda context, builder, values: context.cast(builder, values[0], operand, result)
-    )
+    def build(context: Any, builder: Any, values: Any) -> Any:
+        context.nrt.incref(builder, operand, values[0])
+        return context.cast(builder, values[0], operand, result)
+
+    return Plan(result, [operand], build)

@@ -26,10 +26,9 @@ from sandlot.simulation.compiler.layout import (
 
 
 class Heap:
-    """The objects with their parts inside, and then their lists and arrays. Places count words.
+    """The objects with their parts inside, and then their lists. Places count words.
 
-    Objects refer to each other by distance, so a copy of the words is a copy of the world.
-    Only the columns of the outboxes, which grow, lie outside.
+    Arrays stay where NumPy put them, so whatever shares their memory goes on sharing it.
     """
 
     def __init__(self, layouts: Sequence[Layout]) -> None:
@@ -46,7 +45,7 @@ class Heap:
             if index not in inside:
                 start = self._reserve(layout.words * len(layout.objects))
                 self._put(layout, layout.objects, start + layout.words * np.arange(len(layout.objects)))
-        self._roots: dict[int, tuple[np.ndarray, int, int]] = {}
+        self._arrays: list[np.ndarray] = []  # keeps them alive
         self._column_places: dict[int, int] = {}
         self._pending: list[tuple[Any, Any]] = []
         typecodes: dict[int, str] = {}
@@ -61,12 +60,9 @@ class Heap:
                         typecodes |= {self._column_places[id(each)]: each.typecode for each in values}
 
         self.words = np.zeros(self._size, np.int64)
-        self.bytes = self.words.view(np.uint8)
         self.address = self.words.ctypes.data
         for where, words in self._pending:
             self.words[where] = words
-        for root, start, _ in self._roots.values():
-            self.bytes[start : start + root.nbytes] = np.frombuffer(root.tobytes("A"), np.uint8)
         self.columns = {
             place: HeapColumn(self.words[place : place + 3], code) for place, code in typecodes.items()
         }
@@ -74,13 +70,6 @@ class Heap:
 
     def object_at(self, place: int) -> Any:
         return self._objects[place]
-
-    def moved(self, array: np.ndarray) -> np.ndarray:
-        """The view that replaces `array`, if its memory was moved here."""
-        if id(_root(array)) not in self._roots or not array.size:
-            return array
-        view = np.ndarray(array.shape, array.dtype, self.bytes, self._byte_place(array), array.strides)
-        return view.view(type(array))
 
     def _put(self, layout: Layout, objects: list[Any], places: np.ndarray) -> None:
         """Note where objects lie, and so where their parts do."""
@@ -96,14 +85,6 @@ class Heap:
     def _reserve(self, words: int) -> int:
         self._size += words
         return self._size - words
-
-    def _byte_place(self, array: np.ndarray) -> int:
-        """Arrays that share memory go on sharing it."""
-        root = _root(array)
-        if id(root) not in self._roots:
-            self._roots[id(root)] = root, 8 * self._reserve(-(-root.nbytes // 8)), _address(root)
-        _, start, address = self._roots[id(root)]
-        return start + _address(array) - address if array.size else start
 
     def _plan(self, slot: Slot, values: list[Any], places: np.ndarray) -> None:
         """Note the words to write at `places`, and reserve what they refer to."""
@@ -127,7 +108,8 @@ class Heap:
                     self._column_places[key] = self._reserve(3)
                 words = np.array([self._column_places[id(value)] for value in values]) - places
             case Grid(ndim=ndim, shape=shape):
-                words = np.array([self._byte_place(value) for value in values]) - 8 * places
+                self._arrays += values
+                words = [value.ctypes.data for value in values]
                 for axis in range(ndim if shape is None else 0):
                     self._pending.append((places + 1 + axis, [value.shape[axis] for value in values]))
             case Row(types):
@@ -143,17 +125,6 @@ class Heap:
         return start
 
 
-def _root(array: np.ndarray) -> np.ndarray:
-    """The array that owns the memory."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
-
-
-def _address(array: np.ndarray) -> int:
-    return array.ctypes.data
-
-
 class HeapColumn:
     """A growing column that compiled code appends to. `header` holds its address, length and room."""
 
@@ -166,7 +137,7 @@ class HeapColumn:
 
     def grow(self) -> None:
         self._data = np.concatenate([self._data, np.zeros(max(256, len(self._data)), self._data.dtype)])
-        self._header[0], self._header[2] = _address(self._data), len(self._data)
+        self._header[0], self._header[2] = self._data.ctypes.data, len(self._data)
 
     def append(self, value: float) -> None:
         if len(self) == len(self._data):

@@ -14,7 +14,7 @@ import numpy as np
 
 from sandlot.simulation import column
 from sandlot.simulation.actions import Action
-from sandlot.simulation.compiler.constants import fingerprint, freeze, is_member
+from sandlot.simulation.compiler.constants import fingerprint, freeze, holds_numbers, is_member
 from sandlot.simulation.compiler.sources import Refusal
 from sandlot.simulation.fields import ArraySlot
 
@@ -67,11 +67,12 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    """An array, as the distance to its data in bytes. Its shape follows, unless that is known."""
+    """An array, as the address of its data. Its shape follows, unless that is known."""
 
     dtype: str
     ndim: int
     shape: tuple[int, ...] | None
+    writeable: bool
     assignable: bool  # assignment copies into it in Python too
 
 
@@ -178,12 +179,11 @@ def _kinds(
             return {Opaque("an integer of more than 64 bits")}
         return {Number(kind)}
     if isinstance(sample, np.ndarray):
-        if all(value.flags.c_contiguous and value.dtype.kind in "biuf" for value in values):
+        if all(value.flags.c_contiguous and holds_numbers(value) for value in values):
             known = assignable and len({value.shape for value in values}) == 1
-            forms = {(value.dtype, value.ndim) for value in values}
-            return {
-                Grid(dtype.name, ndim, sample.shape if known else None, assignable) for dtype, ndim in forms
-            }
+            forms = {(value.dtype, value.ndim, value.flags.writeable) for value in values}
+            shape = sample.shape if known else None
+            return {Grid(dtype.name, ndim, shape, writeable, assignable) for dtype, ndim, writeable in forms}
         return {Opaque("an array that is not a contiguous block of numbers")}
     if cls is column.Column:
         return {Column(value.typecode) for value in values}

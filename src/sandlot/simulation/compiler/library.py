@@ -20,7 +20,57 @@ def assigned(flag: bool, value: Any) -> Any:
 
 def present(value: Any) -> Any:
     """Return a value that cannot be None, in a type that says so."""
-    raise NotImplementedError  # the typing does it: see `operations`
+
+
+def unshared(value: Any) -> Any:
+    """Return a copy of an array, or any other value as it is. `a += b` needs it if the two overlap."""
+
+
+def copied(array: np.ndarray) -> np.ndarray:
+    return array.copy()
+
+
+def truth(value: Any) -> bool:
+    return False if value is None else bool(present(value))
+
+
+def is_among(items: Any, item: Any) -> bool:
+    return any(each is item for each in items)
+
+
+def backwards(values: Any) -> Any:
+    if isinstance(values, range):
+        last = values.start + (len(values) - 1) * values.step
+        return range(last, values.start - values.step, -values.step)
+    return values[::-1]
+
+
+def index_into(array: np.ndarray, index: Any) -> Any:
+    """`tuple(index)`, where it picks one element of `array`."""
+    if len(index) != array.ndim:
+        raise IndexError(f"{len(index)} indices for an array of {array.ndim} dimensions")
+    if array.ndim == 2:
+        return index[0], index[1]
+    return (index[0], index[1], index[2]) if array.ndim == 3 else _unsupported(array)
+
+
+def _flat_mask(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    if mask.shape != array.shape:
+        raise IndexError(f"A mask of shape {mask.shape} does not match an array of shape {array.shape}.")
+    return mask.ravel()
+
+
+def get_masked(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return array.ravel()[_flat_mask(array, mask)]
+
+
+def set_masked(array: np.ndarray, mask: np.ndarray, value: float) -> None:
+    for index in np.flatnonzero(_flat_mask(array, mask)):
+        array.flat[index] = value
+
+
+def set_item(array: np.ndarray, index: Any, values: Any) -> None:
+    array[index] = as_array(values)
 
 
 def look_up(keys: Any, values: Any, key: Any) -> Any:
@@ -41,13 +91,21 @@ def copy_into(target: np.ndarray, value: Any) -> None:
             target.flat[index] = value
         return
     source = np.ascontiguousarray(as_array(value))
-    fits = source.ndim <= target.ndim
-    for axis in range(1, min(source.ndim, target.ndim) + 1):
-        fits = fits and source.shape[-axis] == target.shape[-axis]
+    fits = True
+    for axis in range(1, source.ndim + 1):
+        size = source.shape[-axis]
+        fits = fits and (size == 1 or (axis <= target.ndim and size == target.shape[-axis]))
     if not fits:
         raise ValueError(f"An array of shape {source.shape} does not fit a field of shape {target.shape}.")
     for index in range(target.size):
-        target.flat[index] = source.flat[index if source.ndim == target.ndim else index % source.size]
+        place = index
+        if source.size != target.size:  # broadcast
+            place, rest, stride = 0, index, 1
+            for axis in range(1, min(source.ndim, target.ndim) + 1):
+                rest, along = divmod(rest, target.shape[-axis])
+                place += along % source.shape[-axis] * stride
+                stride *= source.shape[-axis]
+        target.flat[index] = source.flat[place]
 
 
 def check_indices(indices: np.ndarray, size: int) -> None:
@@ -56,7 +114,16 @@ def check_indices(indices: np.ndarray, size: int) -> None:
             raise IndexError(f"index {index} is out of bounds for an axis with size {size}")
 
 
+class Rows(list[np.ndarray]):
+    """Stands for a list of float vectors in `isinstance`."""
+
+
 def as_array(x: Any) -> Any:
+    if isinstance(x, Rows):
+        rows = np.empty((len(x), len(x[0]) if len(x) else 0))
+        for index in range(len(x)):
+            copy_into(rows[index], x[index])
+        return rows
     return np.array(x) if isinstance(x, (list, tuple)) else x
 
 
@@ -68,16 +135,22 @@ def item(values: Any, index: int) -> Any:
     return values[index]
 
 
-def mean_along(a: np.ndarray, axis: int) -> Any:
-    return a.sum(axis=axis % a.ndim) / a.shape[axis]
+def sum_along(values: Any, axis: int) -> Any:
+    a = as_array(values)
+    return a.sum(axis % a.ndim)
+
+
+def mean_along(values: Any, axis: int) -> Any:
+    a = as_array(values)
+    return sum_along(a, axis) / a.shape[axis]
 
 
 def min_along(a: np.ndarray, axis: int) -> Any:
-    return _fold(np.minimum, a, axis)
+    return _fold(np.minimum, as_array(a), axis)
 
 
 def max_along(a: np.ndarray, axis: int) -> Any:
-    return _fold(np.maximum, a, axis)
+    return _fold(np.maximum, as_array(a), axis)
 
 
 def _fold(function: Any, a: np.ndarray, axis: int) -> Any:
@@ -91,8 +164,8 @@ def _fold(function: Any, a: np.ndarray, axis: int) -> Any:
 
 
 def array(values: Any, dtype: Any = None) -> Any:
-    if isinstance(values, np.ndarray):
-        return values.copy() if dtype is None else values.astype(dtype)
+    if isinstance(values, (np.ndarray, Rows)):
+        return as_array(values).copy() if dtype is None else as_array(values).astype(dtype)
     return np.array(values) if dtype is None else np.array(values, dtype)
 
 
@@ -112,7 +185,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
         return np.sqrt((values * values).sum(axis=axis % values.ndim))
     total = 0.0
     for value in values.flat:
-        total += float(value) ** 2
+        total += value * value
     return math.sqrt(total)
 
 
@@ -192,6 +265,7 @@ def numpy_pick(a: Any, size: Any = None, replace: bool = True) -> Any:
 
 
 REPLACEMENTS: tuple[tuple[Any, Any], ...] = (
+    (reversed, backwards),
     (math.dist, dist),
     (math.fmod, fmod),
     (math.hypot, hypot),
@@ -206,6 +280,13 @@ REPLACEMENTS: tuple[tuple[Any, Any], ...] = (
     (random.choice, pick),
 )
 # For calls with `axis=`, of the NumPy function or of the method with that name.
-ALONG_AXIS = {"mean": mean_along, "min": min_along, "max": max_along}
-# What generated code calls, under names that a user's function does not define.
-GENERATED = {"_assigned": assigned, "_present": present}
+ALONG_AXIS = {"sum": sum_along, "mean": mean_along, "min": min_along, "max": max_along}
+# What generated code uses, under names that a user's function does not define.
+GENERATED = {"_assigned": assigned, "_present": present, "_as_python": False}
+# These two have no body: what they do depends on types alone.
+INTRINSIC = (present, unshared)
+# Compiled code reaches these without naming them.
+IMPLICIT = (
+    *(check_indices, copied, copy_into, dot, get_masked, has_key, is_among, item, look_up),
+    *(on_arrays, set_item, set_masked, truth),
+)

@@ -1,10 +1,10 @@
-"""Rewrites for loops over things of several types, and for `sum`, `any`, `all`, `min` and `max`."""
+"""Rewrites for loops over things of several types, for `match`, and for calls such as `sum` and `min`."""
 
 import ast
 from collections.abc import Iterator
 from typing import Any
 
-from sandlot.simulation.compiler.sources import clone
+from sandlot.simulation.compiler.sources import Refusal, clone
 from sandlot.simulation.compiler.syntax import assign, load, local_names, located, plain_arguments
 
 # Before the loop, inside it, and after it.
@@ -13,10 +13,12 @@ _BEST = (
     "if _best_key is None or _key {} _best_key: _best = _item; _best_key = _key",
     "if _best_key is None: {}\nreturn _present(_best)",
 )
+_NAMES = {"_best", "_best_key", "_each", "_extra", "_item", "_key", "_over", "_total"}
 _REDUCTIONS = {
     sum: ("_total = _extra", "_total = _total + _item", "return _total"),
     any: ("pass", "if _item: return True", "return False"),
     all: ("pass", "if not _item: return False", "return True"),
+    next: ("pass", "return _item", "{}"),
     min: (_BEST[0], _BEST[1].format("<"), _BEST[2]),
     max: (_BEST[0], _BEST[1].format(">"), _BEST[2]),
 }
@@ -67,32 +69,61 @@ def reduction(
         return None
     options = {keyword.arg: keyword.value for keyword in call.keywords}
     source, *rest = call.args
-    if rest and function is not sum:
+    if function is next and not isinstance(source, ast.GeneratorExp):
+        return None
+    if rest and function not in (sum, next):
         if "key" not in options:
             return None
         source, rest = ast.Tuple(call.args, ast.Load()), []
     extra = rest[0] if rest else options.get("start") or options.get("default")
-    if isinstance(source, ast.GeneratorExp | ast.ListComp):
+    # `any` stops early, but not the list that it is given.
+    if isinstance(source, ast.GeneratorExp) or (
+        isinstance(source, ast.ListComp) and function not in (any, all)
+    ):
         item, generators = source.elt, source.generators
     else:
         item, generators = load("_each"), [ast.comprehension(ast.Name("_each", ast.Store()), source, [], 0)]
     over, generators[0].iter = generators[0].iter, load("_over")
 
     before, inside, after = _REDUCTIONS[function]
-    empty = "return _extra" if extra else f"raise ValueError('{function.__name__}() got nothing to compare')"
+    empty = "return _extra" if extra else f"raise ValueError('{function.__name__}() got no items')"
     body = [assign("_item", item), *_key(options.get("key")), *located(inside, call)]
     for generator in reversed(generators):
         for condition in reversed(generator.ifs):
             body = [ast.If(condition, body, [])]
         body = [ast.For(generator.target, generator.iter, body, [])]
 
-    loop = ast.Module(body, [])
-    read = {node.id for node in ast.walk(loop) if isinstance(node, ast.Name)}
-    free = sorted((read - local_names(loop) - {"_over"}) & local)
     tree: Any = located(f"def {function.__name__}(): pass", call)[0]
-    tree.args = plain_arguments(["_over", "_extra", *free])
     tree.body = [*located(before, call), *body, *located(after.format(empty), call)]
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    free = sorted((read - local_names(tree) - _NAMES) & local)
+    tree.args = plain_arguments(["_over", "_extra", *free])
+    for node in ast.walk(tree):  # so that a reduction inside this one can read these variables
+        for field in ("id", "arg"):
+            if getattr(node, field, None) in _NAMES:
+                setattr(node, field, f"{getattr(node, field)}_{call.lineno}_{call.col_offset}")
     return ast.fix_missing_locations(tree), [over, extra or ast.Constant(0), *map(load, free)]
+
+
+def match_as_ifs(node: ast.Match, subject: str) -> list[ast.stmt]:
+    rest: list[ast.stmt] = []
+    for case in reversed(node.cases):
+        test = _matches(case.pattern, subject)
+        rest = [ast.If(ast.BoolOp(ast.And(), [test, case.guard]) if case.guard else test, case.body, rest)]
+    return [assign(subject, node.subject), *rest]
+
+
+def _matches(pattern: ast.pattern, subject: str) -> ast.expr:
+    match pattern:
+        case ast.MatchValue(value):
+            return ast.Compare(load(subject), [ast.Eq()], [value])
+        case ast.MatchSingleton(constant):
+            return ast.Compare(load(subject), [ast.Is()], [ast.Constant(constant)])
+        case ast.MatchOr(patterns):
+            return ast.BoolOp(ast.Or(), [_matches(each, subject) for each in patterns])
+        case ast.MatchAs(None, None):
+            return ast.Constant(True)
+    raise Refusal("it matches on more than values")
 
 
 def _key(key: ast.expr | None) -> list[ast.stmt]:

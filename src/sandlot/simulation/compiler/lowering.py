@@ -13,6 +13,7 @@ from sandlot.simulation.compiler import checks, library
 from sandlot.simulation.compiler.attributes import plan_get, plan_set
 from sandlot.simulation.compiler.callbacks import UNWIND
 from sandlot.simulation.compiler.numba_types import WORD, Callee, ColumnType, Object, plain
+from sandlot.simulation.compiler.operations import plan_operation
 from sandlot.simulation.compiler.plan import Plan, call_back, raise_if
 from sandlot.simulation.compiler.sources import Refusal
 
@@ -59,12 +60,16 @@ class Lower(lowering.Lower):
                 self._carry_out(plan_set(target, inst.index, value), [inst.target, inst.value], None)
                 return
             checks.check_store(target, value)
+            operands = [inst.target, getattr(inst, "index_var", inst.index), inst.value]
+            if plan := plan_operation(operator.setitem, [self.typeof(each.name) for each in operands]):
+                self._carry_out(plan, operands, None)
+                return
             if not isinstance(value, types.Optional):
                 kept = checks.element(target)
                 checks.check_narrowing(
                     self.context, self.builder, kept, plain(value), self.loadvar(inst.value.name)
                 )
-            self._check_indices(inst.target, getattr(inst, "index_var", inst.index))
+            self._check_indices(*operands[:2])
         super().lower_inst(inst)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
@@ -76,10 +81,12 @@ class Lower(lowering.Lower):
             return self._call(callee, expr, resty)
         if expr.op == PLANNED:
             return self._carry_out(expr.plan, expr.operands, resty)
-        if expr.op == "arrayexpr" and not self.routine.ours:
+        if expr.op == "arrayexpr" and self.routine.strict:
             checks.check_operands(
                 _operators(expr.expr), [self.typeof(each.name) for each in expr.list_vars()]
             )
+        if expr.op == "call" and self.routine.strict:
+            checks.check_call(callee, [self.typeof(each.name) for each in expr.args], dict(expr.kws), resty)
         operation, operands = operation_of(expr, self.fndesc.typemap)
         kinds = [self.typeof(each.name) for each in operands]
         if operation is operator.getitem:
@@ -102,7 +109,7 @@ class Lower(lowering.Lower):
 
     def _checked(self, operation: Any, operands: list[Any], kinds: list[Any], expr: Any, resty: Any) -> Any:
         context, builder = self.context, self.builder
-        if not self.routine.ours:
+        if self.routine.strict:
             checks.check_operands({operation}, kinds)
         if operation in (operator.pow, operator.lshift) and self._all_whole(kinds, expr):
             checks.check_growth(
@@ -111,7 +118,8 @@ class Lower(lowering.Lower):
         if operation in _TO_WHOLE and len(kinds) == 1 and isinstance(plain(kinds[0]), types.Float):
             checks.check_whole(context, builder, self._cast_var(operands[0], types.float64))
         result = super().lower_expr(resty, expr)
-        if getattr(operation, "__module__", "") == "math" and resty == types.float64:
+        is_math = operation is operator.pow or getattr(operation, "__module__", "") == "math"
+        if is_math and resty == types.float64:
             floats = [self._cast_var(each, types.float64) for each in operands]
             checks.check_math(context, builder, operation.__name__, floats, result)
         return result

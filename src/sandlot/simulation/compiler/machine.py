@@ -8,12 +8,13 @@ from typing import Any
 
 from sandlot.core.errors import CompileError
 from sandlot.simulation import tick
-from sandlot.simulation.compiler import cache, faults, views
+from sandlot.simulation.compiler import cache, faults
 from sandlot.simulation.compiler.callbacks import running
 from sandlot.simulation.compiler.heap import Heap
 from sandlot.simulation.compiler.numba_streams import NumbaStreams
 from sandlot.simulation.compiler.program import Program
 from sandlot.simulation.compiler.sources import Refusal
+from sandlot.simulation.compiler.views import Views
 from sandlot.simulation.copies import Copies
 from sandlot.simulation.streams import Streams
 
@@ -26,14 +27,15 @@ class Machine:
     """
 
     def __init__(self, copies: Copies, streams: Streams, interactive: bool, like: Machine | None) -> None:
-        earlier = like._program if like and not like.outdated() else None
+        earlier = like._program if like and not like._program.watched.changed() else None
         self._program: Program
         self._program, outcome = _compile(copies, interactive, earlier)
         for (index, name), slot in (outcome.widened or {}).items():
             self._program.layouts[index].slots[name] = slot
         self._entry = outcome.code.entry_point
         self._heap = Heap(self._program.layouts)
-        self._touched = views.attach(self._program, self._heap)
+        fixed = ["population_changed"] if tick.repopulate in self._program.omitted else []
+        self._views = Views(self._program, self._heap, outcome.written, fixed)
         self._streams: Any = NumbaStreams(streams) if self._program.uses_random else contextlib.nullcontext()
 
     def runs(self, command: int) -> bool:
@@ -41,12 +43,16 @@ class Machine:
         return command != tick.HEURISTICS or tick.run_heuristics not in self._program.omitted
 
     def outdated(self) -> str | None:
-        """Say why the compiled code no longer means what the Python does, if that is so."""
-        if changed := self._program.watched.changed():
-            return f"{changed} changed after it was compiled. Make it a field, and set that"
-        if "population_changed" in self._touched and tick.repopulate in self._program.omitted:
+        """If the compiled code no longer means what the Python does, hand the objects back and say why."""
+        if not self._views.released_by and (changed := self._views.watched.changed()):
+            self._views.release(f"{changed} changed after it was compiled")
+        if "population_changed" in (reason := self._views.released_by or ""):
             return "agents were removed or added, and `initialize` does not compile"
-        return None
+        return f"{reason}. Use a field of the right type for what changes" if reason else None
+
+    def release(self) -> None:
+        """Make plain objects of the views. It cannot run afterwards."""
+        self._views.release("it was closed")
 
     def run(self, command: int) -> None:
         running.heap, running.frames = self._heap, []

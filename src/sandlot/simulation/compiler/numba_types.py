@@ -11,6 +11,7 @@ from numba.core.imputils import RefType, iternext_impl, lower_builtin, lower_con
 from numba.core.typing.typeof import Purpose, typeof
 from numba.extending import box, models, register_model, typeof_impl
 
+from sandlot.simulation.compiler import library
 from sandlot.simulation.compiler.constants import Table, fingerprint
 from sandlot.simulation.compiler.faults import Address
 from sandlot.simulation.compiler.layout import Part
@@ -223,5 +224,7 @@ def known(numba_type: Any) -> Known:
         return Known(numba_type.layout.cls)
     if isinstance(numba_type, types.EnumMember):
         return Known(numba_type.instance_class)
+    if isinstance(numba_type, types.List) and isinstance(row := numba_type.dtype, types.Array):
+        return Known(library.Rows if (row.dtype, row.ndim) == (types.float64, 1) else list)
     cls = next((cls for kind, cls in _CLASSES if isinstance(numba_type, kind)), None)
     return Known(cls, numba_type.ndim if cls is np.ndarray else None)

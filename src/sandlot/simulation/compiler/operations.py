@@ -16,7 +16,7 @@ from numba.core.typing.templates import (
     infer_global,
 )
 
-from sandlot.simulation.compiler import extras
+from sandlot.simulation.compiler import extras, library
 from sandlot.simulation.compiler.attributes import plan_get, plan_set
 from sandlot.simulation.compiler.numba_types import (
     POINTER,
@@ -25,6 +25,7 @@ from sandlot.simulation.compiler.numba_types import (
     Object,
     ObjectList,
     Pointer,
+    Sequence,
     plain,
     word_at,
 )
@@ -59,6 +60,13 @@ def plan_operation(operation: Any, operands: list[Any]) -> Plan | None:
             return _plan_method(first, "__getitem__", operands[1:])
         if isinstance(first, ObjectList) and isinstance(plain(operands[1]), types.Integer):
             return Plan(first.item, [first, types.int64], functools.partial(_build_item, first))
+    if (
+        operation is operator.contains
+        and isinstance(first, Sequence)
+        and isinstance(plain(operands[1]), Object)
+    ):
+        _plan_identity(operator.eq, operands[1:] * 2)  # refuses a class with its own equality
+        return first.compilation.plan_routine(first.compilation.program.routine(library.is_among), operands)
     if operation in (bool, operator.not_):
         return _plan_truth(operands[0], negate=operation is operator.not_)
     return None
@@ -143,7 +151,7 @@ def _register(operation: Any) -> None:
             return plan.result(*args) if plan else None
 
 
-for _operation in (len, bool, operator.not_, *extras.OPERATIONS):
+for _operation in (len, *extras.OPERATIONS):
     _register(_operation)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba.core import compiler, ir, typed_passes
+from numba.core import compiler, errors, ir, typed_passes
 from numba.core.compiler_machinery import FunctionPass, register_pass
 
 from sandlot.simulation.compiler.lowering import PLANNED, Lower, operation_of
-from sandlot.simulation.compiler.operations import plan_operation
+from sandlot.simulation.compiler.operations import active, plan_operation
 
 
 @register_pass(mutates_CFG=False, analysis_only=False)
@@ -25,7 +25,10 @@ class _ApplyPlans(FunctionPass):
             for inst in block.find_insts(ir.Assign):
                 if isinstance(inst.value, ir.Expr):
                     operation, operands = operation_of(inst.value, state.typemap)
-                    if plan := plan_operation(operation, [state.typemap[each.name] for each in operands]):
+                    kinds = [state.typemap[each.name] for each in operands]
+                    with errors.new_error_context("planning at {loc}", loc=inst.loc):
+                        plan = active.get().attempt(plan_operation, operation, kinds)
+                    if plan:
                         inst.value = ir.Expr(PLANNED, inst.loc, plan=plan, operands=operands)
         return True
 

@@ -14,6 +14,9 @@ from collections.abc import Callable, Collection
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
+import numpy as np
+
+from sandlot.core.installed import is_library
 from sandlot.simulation import tick
 from sandlot.simulation.actions import Action
 from sandlot.simulation.agent import Agent
@@ -33,7 +36,7 @@ from sandlot.simulation.compiler.layout import (
     infer,
 )
 from sandlot.simulation.compiler.routine import Routine
-from sandlot.simulation.compiler.sources import Refusal, definition, is_library, is_ours
+from sandlot.simulation.compiler.sources import Refusal, definition, is_ours
 from sandlot.simulation.compiler.translate import translate
 from sandlot.simulation.compiler.watch import Watch
 from sandlot.simulation.copies import Copies
@@ -41,17 +44,8 @@ from sandlot.simulation.state import Life
 
 # Compiled code reaches these without naming them.
 _IMPLICIT_NAMES = ("__len__", "__getitem__", "__bool__", "_next", "capacity")
-_IMPLICIT_ROUTINES = (
-    library.copy_into,
-    library.check_indices,
-    library.dot,
-    library.item,
-    library.look_up,
-    library.has_key,
-    library.on_arrays,
-)
 # These attributes never change, and no two owners share what they hold.
-_PARTS = {Arena: ("_match",), Agents: ("_slots",), Agent: ("_life",), Life: ("action",), Action: ("_mask",)}
+_PARTS = {Arena: ("_match",), Agents: ("_slots",), Agent: ("_life",), Life: ("action", "given")}
 # A class with one of these does not behave like a plain record.
 _MAGIC = ("__getattr__", "__getattribute__", "__setattr__")
 
@@ -89,7 +83,7 @@ class Program:
         for cls in [layout.cls for layout in like.layouts] if like else [type(copies)]:
             self.place(cls)
         self.entry = self.routine(tick.run)
-        for function in _IMPLICIT_ROUTINES:
+        for function in library.IMPLICIT:
             self.routine(function)
         self._add_objects([copies])
         self._explore()
@@ -102,7 +96,7 @@ class Program:
             routine = self._by_function[function, cls] = self._new_routine(function)
             try:
                 tree = definition(function)
-                if function in self.omitted or function is library.present:
+                if function in self.omitted or function in library.INTRINSIC:
                     tree.body = [ast.Pass()]
                 bound = {(tree.args.posonlyargs or tree.args.args).pop(0).arg: cls} if cls else {}
                 translate(self, routine, tree, bound)
@@ -149,7 +143,7 @@ class Program:
                 magic = not (frozen or cls is Action) and any(
                     name in vars(base) for base in bases for name in _MAGIC
                 )
-                viewed = hasattr(cls, "_heap")  # it lives in another compiled world
+                viewed = "__class__" in vars(cls)  # it lives in another compiled world
                 fits = bool(bases) and not (magic or viewed) and all(self.owns(b.__module__) for b in bases)
             self._places[cls] = len(self.layouts) if fits else None
             if fits:
@@ -213,7 +207,8 @@ class Program:
 
     def _lay_out(self, layout: Layout, name: str, shared: Any) -> None:
         values = [getattr(each, name, ABSENT) for each in layout.objects]
-        if shared is not ABSENT and name not in self.stored and (constant := as_constant(shared)):
+        is_constant = shared is not ABSENT and name not in self.stored and not isinstance(shared, np.ndarray)
+        if is_constant and (constant := as_constant(shared)):
             slot = Slot(constant)  # the class holds it for all, and `_watch_class` keeps an eye on it
             layout.shared.add(name)
         else:
@@ -233,7 +228,9 @@ class Program:
             for name in () if is_ours(base.__module__) else vars(base).keys() & self.names.keys():
                 if name not in getattr(layout.cls, "_fields", ()):
                     read = functools.partial(vars(base).get, name)
-                    self.watched.add(base, f"{base.__name__}.{name}", read)
+                    self.watched.add(
+                        base, f"{base.__name__}.{name}", read, live_arrays=isinstance(read(), np.ndarray)
+                    )
 
     def digest(self) -> str:
         """Differs whenever the compiled code would."""

@@ -19,6 +19,8 @@ class Routine:
     tree: ast.FunctionDef = field(init=False)
     names: dict[str, Any] = field(default_factory=dict)
     """What the tree's global names stand for: constants, library functions and other routines."""
+    shown: dict[str, str] = field(default_factory=dict)
+    """How the source spells those of them that came from it."""
     defaults: dict[str, str] = field(default_factory=dict)
     """For each parameter that has a default, the global name that holds it."""
     raises: list[tuple[ast.expr, list[str]]] = field(default_factory=list)
@@ -36,6 +38,11 @@ class Routine:
     @property
     def ours(self) -> bool:
         return is_ours(self.function.__globals__.get("__name__"))
+
+    @property
+    def strict(self) -> bool:
+        """Whether it does arithmetic on the user's values, which must come out as NumPy's would."""
+        return not self.ours or self.function.__module__.endswith(".library")
 
     @functools.cached_property
     def digest(self) -> str:

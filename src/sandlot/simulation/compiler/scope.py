@@ -90,7 +90,9 @@ class Scope:
 
     def name_for(self, value: Any, shown: str) -> ast.Name:
         """Return a global name that stands for `value` in compiled code."""
-        return self.define(self._compilable(value, shown))
+        name = self.define(self._compilable(value, shown))
+        self.routine.shown[name.id] = shown
+        return name
 
     def define(self, value: Any) -> ast.Name:
         name = f"global#{len(self.routine.names)}"

@@ -4,15 +4,11 @@ import ast
 import functools
 import linecache
 import pickle
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import TypeVar
-
-from sandlot.core.installed import is_installed
 
 N = TypeVar("N")
 
@@ -33,12 +29,6 @@ class Refusal(Exception):
 def is_ours(module: str | None) -> bool:
     """Whether a module is part of the lifecycle. The built-in worlds count as users' code."""
     return (module or "").startswith("sandlot.simulation")
-
-
-def is_library(module: str) -> bool:
-    """Whether a module belongs to Python or to an installed package."""
-    filename = getattr(sys.modules.get(module), "__file__", None)
-    return is_installed(Path(filename)) if filename else module.partition(".")[0] in sys.stdlib_module_names
 
 
 def clone(tree: N) -> N:

@@ -12,7 +12,7 @@ import numpy as np
 from sandlot.simulation.compiler import library, loops
 from sandlot.simulation.compiler.routine import Raised, Routine
 from sandlot.simulation.compiler.scope import MISSING, Scope
-from sandlot.simulation.compiler.sources import Refusal
+from sandlot.simulation.compiler.sources import Refusal, clone
 from sandlot.simulation.compiler.syntax import assign, load, local_names, parameters, store
 from sandlot.simulation.compiler.unbound import guard_unbound
 from sandlot.simulation.fields import NUMBER
@@ -40,6 +40,7 @@ _UNSUPPORTED: dict[type, str] = {
     ast.Yield: "`yield`",
     ast.YieldFrom: "`yield`",
 }
+_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64}
 # A list made only to be passed to these can be a tuple, which needs no allocation.
 _TAKE_TUPLES = (np.array, np.asarray, np.concatenate, np.hstack, np.vstack, np.stack, np.column_stack)
 
@@ -145,11 +146,27 @@ class Translator(ast.NodeTransformer):
             raise Refusal(f"it changes {ast.unparse(node.value)}, which all copies share")
         if known := self.constant(node):
             return known
+        if isinstance(node.slice, ast.Call) and self.scope.value(node.slice.func) is tuple:
+            node.value = self.visit(node.value)
+            node.slice = self.call(library.index_into, clone(node.value), *map(self.visit, node.slice.args))
+            return node
         if isinstance(node.value, ast.Dict) and None not in node.value.keys:
             parts: Any = (node.value.keys, node.value.values)
             keys, values = (self.visit(ast.Tuple(part, ast.Load())) for part in parts)
             return self.call(library.look_up, keys, values, self.visit(node.slice))
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if not self.routine.ours:
+            node.slice = self.index(node.slice)
+        return node
+
+    def index(self, node: ast.expr) -> ast.expr:
+        """Numba cannot index with a variable that may hold None, even once that is ruled out."""
+        if isinstance(node, ast.Tuple):
+            return ast.Tuple([self.index(each) for each in node.elts], ast.Load())
+        variable = isinstance(node, ast.Attribute) or (
+            isinstance(node, ast.Name) and node.id in self.scope.local
+        )
+        return self.call(library.present, node) if variable else node
 
     # Expressions
 
@@ -190,12 +207,24 @@ class Translator(ast.NodeTransformer):
             node.args[0] = _as_tuple(first)
         if isinstance(first, ast.GeneratorExp):
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
-        return self.generic_visit(node)
+        if function is list and first and len(node.args) == 1:  # Numba's takes fewer kinds of iterable
+            name = next(self.temporaries)
+            return ast.ListComp(load(name), [ast.comprehension(store(name), self.visit(node.args[0]), [], 0)])
+        self.generic_visit(node)
+        for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
+            if isinstance(argument, ast.Name) and type(self.routine.names.get(argument.id)) is type:
+                cls = self.routine.names[argument.id]
+                self.routine.names[argument.id] = _DTYPES.get(cls, cls)
+        return node
 
     def type_test(self, node: ast.Call) -> ast.Call:
         """Leave `isinstance(x, classes)` for when the types of the arguments are known."""
         classes = self.classes(node.args[1])
-        return ast.Call(load("isinstance"), [self.visit(node.args[0]), self.scope.define(classes)], [])
+        name = self.scope.define(classes)
+        self.routine.shown[name.id] = (
+            "isinstance for this value; it is decided only for a function's arguments"
+        )
+        return ast.Call(load("isinstance"), [self.visit(node.args[0]), name], [])
 
     def classes(self, node: ast.expr) -> tuple[type, ...]:
         if isinstance(node, ast.Tuple | ast.BinOp):
@@ -220,13 +249,15 @@ class Translator(ast.NodeTransformer):
         return self.generic_visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        fresh = self.routine.ours or isinstance(node.value, ast.BinOp | ast.Constant)
+        operand = self.visit(node.value) if fresh else self.call(library.unshared, self.visit(node.value))
         if not isinstance(node.target, ast.Attribute):
-            return self.generic_visit(node)
+            return ast.AugAssign(self.visit(node.target), node.op, operand)
         owner, value, name = next(self.temporaries), next(self.temporaries), node.target.attr
         return [
             assign(owner, self.owner(node.target)),
             assign(value, ast.Attribute(load(owner), self.mangle(name), ast.Load())),
-            ast.AugAssign(store(value), node.op, self.visit(node.value)),
+            ast.AugAssign(store(value), node.op, operand),
             ast.Assign([self.field_store(load(owner), name, IN_PLACE)], load(value)),
         ]
 
@@ -238,6 +269,16 @@ class Translator(ast.NodeTransformer):
         if (switch is None or isinstance(switch, NUMBER)) and (first is test or not switch):
             return self.block(node.body if switch else node.orelse)
         return self.generic_visit(node)
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        subject = next(self.temporaries)
+        self.scope.local.add(subject)
+        return self.block(
+            [
+                ast.fix_missing_locations(ast.copy_location(each, node))
+                for each in loops.match_as_ifs(node, subject)
+            ]
+        )
 
     def visit_For(self, node: ast.For) -> Any:
         # The agents of an arena are of several types, so each class gets its own copy of the loop.
