@@ -325,3 +325,20 @@ def test_phases_end_for_all_agents_before_the_next_begins():
         f"arena.initialize initialize0 initialize1 {begin} {observe} heuristic0 heuristic1 "
         f"on_action_received0 on_action_received1 arena.on_tick {observe} {begin}"
     )
+
+
+def test_an_ending_asked_for_at_the_start_holds_for_one_tick():
+    class Quitter(Agent):
+        continuous_actions = 1
+
+        def on_episode_begin(self):
+            self.end_episode()
+
+        def on_action_received(self, action):
+            self.add_reward(1.0)
+
+    academy = Academy(Quitter, compiled=False)
+    for _ in range(3):
+        academy.step()
+    assert list(academy.returns["Quitter"]) == [1.0] * 3
+    assert [row["reward"] for row in endings(play(Quitter, False, steps=4))] == [1.0] * 3

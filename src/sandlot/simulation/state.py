@@ -23,6 +23,7 @@ class Match:
     started: bool = False
     clock: int = 0  # ticks begun, in all episodes
     asked: bool = False  # for an ending, by anybody, since the last tick
+    held: bool = False  # such a request, set aside until the next tick opens
     acted_at: int = 0  # the clock when the actions of a tick last ended
     began_at: int = 0  # the clock when this episode began
     idle: int = 0  # ticks in a row in which nobody decided

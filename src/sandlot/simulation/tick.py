@@ -33,16 +33,21 @@ def run(copies: Copies, command: int) -> None:
                 tick_on(arena, ended, copies)
         return
     for arena in copies.arenas:
+        match = arena._match
         if command == OPEN:
+            match.asked, match.held = match.asked or match.held, False
             open_tick(arena)
-        elif command == CLOSE:
-            close_tick(arena)
         elif command == HEURISTICS:
             run_heuristics(arena)
-        elif arena._match.started and (arena._match.asked or command == RESET):
+        elif command == CLOSE or (match.started and (match.asked or command == RESET)):
             if command == RESET:
-                arena._match.end(ABANDONED)
-            end_episodes(arena)
+                match.end(ABANDONED)
+            if command == CLOSE:
+                close_tick(arena)
+            else:
+                end_episodes(arena)
+            # What `on_episode_begin` has just asked for waits a tick, unlike what the game asks for.
+            match.held, match.asked = match.asked, False
 
 
 def tick_on(arena: Arena, ended: bool, copies: Copies) -> None:
@@ -78,7 +83,7 @@ def open_tick(arena: Arena) -> bool:
 
     for agent in arena._everyone:
         life = agent._life
-        if life.playing and life.enabled:
+        if life.enabled:
             period = agent.decision_period
             if period == 1 or (period > 1 and life.steps % period == 0):
                 life.task = DECIDE
