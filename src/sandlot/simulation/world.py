@@ -42,10 +42,10 @@ class World:
 
 
 def _shares(arena: Arena) -> dict[str, float]:
-    """Decisions on request count as one a tick, and a behaviour that starts empty as one agent."""
+    """Decisions on request count as one a tick, and half of the spare slots as taken."""
     rates: dict[str, float] = defaultdict(float)
     for group in arena._all_groups:
-        for agent in group._slots[: max(1, group.count)]:
+        for agent in group._slots[: math.ceil((group.count + group.capacity) / 2)]:
             rates[agent.behavior_name] += 1 / (agent.decision_period or 1)
     return {name: rate / sum(rates.values()) for name, rate in rates.items()}
 
