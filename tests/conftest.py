@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -11,3 +12,9 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Keep compiled code out of the user's cache, unless a cache was asked for."""
     os.environ.setdefault("SANDLOT_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts a background job with Ctrl-C ignored, and the tests would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
