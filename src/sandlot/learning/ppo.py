@@ -178,9 +178,13 @@ class PPO(Algorithm):
 
         def step(state: tuple[ActorCritic, Optimizer], rows: jax.Array) -> tuple[Any, Any]:
             model, optimizer = state
-            minibatch = jax.tree.map(
-                lambda column: column.at[rows].get(mode="promise_in_bounds"), (batch, targets)
-            )
+
+            def pick(column: jax.Array) -> jax.Array:
+                # A lone minibatch is the whole rollout, in order, and needs no gathering.
+                whole = len(rows) == len(valid)
+                return column[: len(rows)] if whole else column.at[rows].get(mode="promise_in_bounds")
+
+            minibatch = jax.tree.map(pick, (batch, targets))
             model, optimizer, (_, losses) = optimizer.backward_step(
                 lambda model: self.loss(model, *minibatch), model, lr, has_aux=True
             )

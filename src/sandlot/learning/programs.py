@@ -76,7 +76,7 @@ class Program:
         place = jax.sharding.make_single_device_sharding(self.device)
         # Shapes alone: what a cached program returns carries a layout, which a trace would treat as its type.
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), args)
-        program = jax.jit(self.function, in_shardings=place, out_shardings=place, keep_unused=True)
+        program = jax.jit(self.function, in_shardings=place, out_shardings=place)
         return program.lower(*shapes)
 
     def _compile(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
