@@ -21,7 +21,7 @@ import jaxlib
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-from sandlot.core.cache import cache_folder
+from sandlot.core.cache import read_cached, write_cached
 from sandlot.learning.devices import compiler_options, describe
 
 
@@ -54,7 +54,7 @@ class Program:
         context = (describe(self.device), _VERSIONS, flags, config)
         shapes = [(leaf.shape, leaf.dtype) for leaf in leaves]
         shortcut = _hash(context, _SOURCE, self.identity, inputs, shapes)
-        if self.identity is not None and (note := _read(shortcut)):
+        if self.identity is not None and (note := read_cached("programs", shortcut)):
             name, layout = json.loads(note)
             if compiled := self._load(name, inputs, jax.tree.structure(layout)):
                 return compiled
@@ -66,10 +66,10 @@ class Program:
             compiled = self._compile(lowered)
             # Some programs cannot be stored, such as those that call back into Python.
             with suppress(Exception):
-                _write(name, serialize(compiled)[0])
+                write_cached("programs", name, serialize(compiled)[0])
         if self.identity is not None:
             layout = jax.tree.map(lambda _: 0, lowered.out_info)
-            _write(shortcut, json.dumps([name, layout]).encode())
+            write_cached("programs", shortcut, json.dumps([name, layout]).encode())
         return compiled
 
     def _lower(self, args: tuple[Any, ...]) -> jax.stages.Lowered:
@@ -86,7 +86,7 @@ class Program:
         return lowered.compile()
 
     def _load(self, name: str, inputs: Any, outputs: Any) -> Callable[..., Any] | None:
-        if code := _read(name):
+        if code := read_cached("programs", name):
             with suppress(jax.errors.JaxRuntimeError):
                 return deserialize_and_load(code, inputs, outputs, self.device.client, [self.device])
         return None
@@ -94,27 +94,6 @@ class Program:
 
 def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def _read(name: str) -> bytes | None:
-    """Return a cached file's contents, unless it is absent or damaged."""
-    try:
-        data = (cache_folder("programs") / name).read_bytes()
-    except OSError:
-        return None
-    return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else None
-
-
-def _write(name: str, data: bytes) -> None:
-    """Cache a file if the disk allows. Another process sees all of it or none."""
-    draft = cache_folder("programs") / f"{uuid.uuid4().hex}.draft"
-    with suppress(OSError):
-        draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(hashlib.sha256(data).digest() + data)
-            draft.replace(draft.with_name(name))
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _source_hash() -> str:

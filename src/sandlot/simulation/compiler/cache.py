@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import pickle
 import sys
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from sandlot.core.cache import cache_folder
+from sandlot.core.cache import read_cached, write_cached
 from sandlot.simulation.compiler.layout import Slot
 
 if TYPE_CHECKING:
@@ -45,10 +43,9 @@ _loaded: dict[str, Outcome] = {}
 
 def compiled(program: Program) -> Outcome:
     key = hashlib.sha256(f"{program.digest()}{_toolchain()}".encode()).hexdigest()[:32]
-    path = cache_folder("worlds") / key
     with global_compiler_lock:
         if key not in _loaded:
-            _loaded[key] = _read(path) or _compile(program, key, path)
+            _loaded[key] = _read(key) or _compile(program, key)
     return _loaded[key]
 
 
@@ -61,30 +58,22 @@ def _toolchain() -> str:
     return repr((sources.hexdigest(), versions, cpu_target.target_context.codegen().magic_tuple()))
 
 
-def _read(path: Path) -> Outcome | None:
-    try:
-        data = path.read_bytes()
-    except OSError:
+def _read(key: str) -> Outcome | None:
+    if (data := read_cached("worlds", key)) is None:
         return None
-    if hashlib.sha256(data[32:]).digest() != data[:32]:
-        return None  # damaged machine code would crash the process
-    outcome: Outcome = pickle.loads(data[32:])
+    outcome: Outcome = pickle.loads(data)
     if outcome.code:
         rtsys.initialize(cpu_target.target_context)
         outcome.code = CompileResult._rebuild(cpu_target.target_context, *outcome.code)
     return outcome
 
 
-def _compile(program: Program, key: str, path: Path) -> Outcome:
+def _compile(program: Program, key: str) -> Outcome:
     from sandlot.simulation.compiler.compilation import compile_program  # a warm start needs none of it
 
     outcome = compile_program(program, key)
     if outcome.constants:
         return outcome
     data = serialize.dumps(dataclasses.replace(outcome, code=outcome.code and outcome.code._reduce()))
-    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(data).digest() + data)
-        Path(file.name).replace(path)
+    write_cached("worlds", key, data)
     return outcome
