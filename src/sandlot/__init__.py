@@ -6,6 +6,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from sandlot.bridges.as_gymnasium import as_gymnasium as as_gymnasium
+    from sandlot.bridges.as_gymnasium import as_gymnasium_vector as as_gymnasium_vector
+    from sandlot.bridges.as_pettingzoo import as_pettingzoo as as_pettingzoo
+    from sandlot.bridges.as_pettingzoo import as_pettingzoo_parallel as as_pettingzoo_parallel
+    from sandlot.core.demos import Demo as Demo
+    from sandlot.core.demos import DemoWriter as DemoWriter
+    from sandlot.core.demos import read_demo as read_demo
     from sandlot.core.environment import Actions as Actions
     from sandlot.core.environment import Environment as Environment
     from sandlot.core.errors import SandlotError as SandlotError
@@ -22,11 +29,23 @@ if TYPE_CHECKING:
     from sandlot.simulation.agent import Agent as Agent
     from sandlot.simulation.agents import Agents as Agents
     from sandlot.simulation.arena import Arena as Arena
+    from sandlot.simulation.canvas import Canvas as Canvas
     from sandlot.simulation.fields import parameter as parameter
-    from sandlot.simulation.sensors import VectorSensor as VectorSensor
+    from sandlot.simulation.group import Group as Group
+    from sandlot.simulation.keyboard import keyboard as keyboard
+    from sandlot.simulation.sensors.base import Sensor as Sensor
+    from sandlot.simulation.sensors.camera import CameraSensor as CameraSensor
+    from sandlot.simulation.sensors.entities import EntitySensor as EntitySensor
+    from sandlot.simulation.sensors.grid import GridSensor as GridSensor
+    from sandlot.simulation.sensors.rays import RaySensor as RaySensor
+    from sandlot.simulation.sensors.shapes import Shapes as Shapes
+    from sandlot.simulation.sensors.vector import VectorSensor as VectorSensor
     from sandlot.training.evaluation import evaluate as evaluate
+    from sandlot.training.live import Trainer as Trainer
+    from sandlot.training.play import play as play
     from sandlot.training.run import load as load
     from sandlot.training.train import train as train
+    from sandlot.training.watch import watch as watch
 
 # Names load on first use, so that importing the package pulls in neither JAX nor Numba.
 _HOMES = {
@@ -40,17 +59,36 @@ _HOMES = {
     "Algorithm": "learning.algorithm",
     "Arena": "simulation.arena",
     "BehaviorSpec": "core.specs",
+    "CameraSensor": "simulation.sensors.camera",
+    "Canvas": "simulation.canvas",
+    "Demo": "core.demos",
+    "DemoWriter": "core.demos",
+    "EntitySensor": "simulation.sensors.entities",
     "Environment": "core.environment",
+    "GridSensor": "simulation.sensors.grid",
+    "Group": "simulation.group",
     "Learner": "learning.learner",
     "Model": "learning.model",
     "PPO": "learning.ppo",
+    "RaySensor": "simulation.sensors.rays",
     "SandlotError": "core.errors",
-    "VectorSensor": "simulation.sensors",
+    "Sensor": "simulation.sensors.base",
+    "Shapes": "simulation.sensors.shapes",
+    "Trainer": "training.live",
+    "VectorSensor": "simulation.sensors.vector",
+    "as_gymnasium": "bridges.as_gymnasium",
+    "as_gymnasium_vector": "bridges.as_gymnasium",
+    "as_pettingzoo": "bridges.as_pettingzoo",
+    "as_pettingzoo_parallel": "bridges.as_pettingzoo",
     "evaluate": "training.evaluation",
+    "keyboard": "simulation.keyboard",
     "load": "training.run",
     "parameter": "simulation.fields",
+    "play": "training.play",
+    "read_demo": "core.demos",
     "scale_action": "simulation.actions",
     "train": "training.train",
+    "watch": "training.watch",
 }
 __all__ = list(_HOMES)
 

@@ -12,7 +12,7 @@ from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, TERMIN
 if TYPE_CHECKING:
     from sandlot.simulation.actions import Action, ActionMask
     from sandlot.simulation.rng import Rng
-    from sandlot.simulation.sensors import VectorSensor
+    from sandlot.simulation.sensors.vector import VectorSensor
 
 AGENT_SETTINGS = frozenset(
     {

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 from sandlot.simulation.column import Column
-from sandlot.simulation.sensors import VectorSensor
+from sandlot.simulation.sensors.vector import VectorSensor
 
 
 @dataclass

@@ -19,7 +19,11 @@ class World:
     """An `Agent` or `Arena` class, checked and, unless `compiled=False`, compiled if it can be."""
 
     def __init__(
-        self, cls: type, compiled: bool | None = None, parameters: Mapping[str, Any] | None = None
+        self,
+        cls: type,
+        compiled: bool | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        heuristics: bool = False,
     ) -> None:
         self._arena = arena_class(cls)
         self._parameters = check_parameters(self._arena, parameters or {})

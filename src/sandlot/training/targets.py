@@ -88,8 +88,11 @@ class _ReadyMade:
         return self._unused.pop()
 
 
-def find_target(target: Any, settings: RunSettings) -> Target:
-    """Resolve a target. This may run the user's file and compile a world, but never imports JAX."""
+def find_target(target: Any, settings: RunSettings, heuristics: bool = False) -> Target:
+    """Resolve a target. This may run the user's file and compile a world, but never imports JAX.
+
+    With `heuristics`, a world's are compiled too.
+    """
     if isinstance(target, str) and target.startswith("gym:"):
         return _from_gymnasium(target.removeprefix("gym:"), target.rpartition(":")[2], target, {}, settings)
     address: str | None
@@ -102,7 +105,7 @@ def find_target(target: Any, settings: RunSettings) -> Target:
     digests = {str(file): digest(file) for file in files}
 
     if _is_world(found):
-        return _from_world(found, name, address, digests, settings)
+        return _from_world(found, name, address, digests, settings, heuristics)
     if not isinstance(found, type) and hasattr(found, "behaviors") and hasattr(found, "step"):
         if settings.world or settings.compiled not in (None, found.compiled):
             raise SettingsError("world.* and compiled cannot change an Environment that is already open.")
@@ -122,13 +125,13 @@ def _is_world(found: Any) -> bool:
 
 
 def _from_world(
-    cls: type, name: str, address: str | None, files: dict[str, str], settings: RunSettings
+    cls: type, name: str, address: str | None, files: dict[str, str], settings: RunSettings, heuristics: bool
 ) -> Target:
     from sandlot.simulation.arena import Arena
     from sandlot.simulation.world import World
 
     _refuse_gymnasium_settings(name, settings)
-    world = World(cls, settings.compiled, settings.world)
+    world = World(cls, settings.compiled, settings.world, heuristics)
     arena_steps = cls.max_step if issubclass(cls, Arena) else None
     return Target(world, name, address, files, "anytime", world.behavior_names, world.shares, arena_steps)
 
