@@ -109,6 +109,9 @@ class Canvas:
             packed, height = None if color is None else pack(color), size and size * self._scale
             self.captions.append(Caption(*self._place(x, y), str(text), packed, height))
 
+    def _skip_text(self) -> None:
+        """The compiler puts this in place of a call of `text`, whose arguments then need not compile."""
+
     # For whoever owns the canvas
 
     def clear(self) -> None:
