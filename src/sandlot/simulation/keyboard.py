@@ -21,6 +21,7 @@ and "ctrl". A world's class may set `ticks_per_second` (30), the pace at which i
 
 import contextlib
 import string
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import ClassVar
 
@@ -32,13 +33,13 @@ KEYS = frozenset((*string.ascii_lowercase, *string.digits, *_NAMED))
 
 
 class Keys:
-    """What a window has heard. `idle` keeps that window alive for a moment, and hears more."""
+    """What a window has heard."""
 
-    def __init__(self, idle: Callable[[], None]) -> None:
-        self.idle = idle
+    def __init__(self) -> None:
         self.held: set[str] = set()
-        self.taps: list[str] = []  # oldest first
-        self.waited = False
+        self.taps: deque[str] = deque(maxlen=64)  # oldest first
+        self._idle: Callable[[], None] = lambda: None
+        self._waited = False
 
     def press(self, key: str) -> None:
         self.held.add(key)
@@ -48,19 +49,30 @@ class Keys:
         self.held.discard(key)
 
     @contextlib.contextmanager
-    def decision(self) -> Iterator[None]:
-        """Give these keys to the heuristic that runs inside."""
-        keyboard.active, keyboard._keys, self.waited = True, self, False
+    def decision(self, idle: Callable[[], None]) -> Iterator[None]:
+        """Give these keys to the heuristic that runs inside. While it waits, `idle` listens for more."""
+        keyboard.active, keyboard._keys = True, self
+        self._idle, self._waited = idle, False
         try:
             yield
         finally:
             keyboard.active, keyboard._keys = False, _UNTOUCHED
         # A second stroke of one key is kept for the next decision, as is all that was typed ahead of `wait`.
-        for key in () if self.waited else set(self.taps):
+        for key in () if self._waited else set(self.taps):
             self.taps.remove(key)
 
+    def wait(self, wanted: list[str]) -> int:
+        if not wanted:
+            raise WorldError('keyboard.wait needs keys to wait for, as in keyboard.wait("left", "right").')
+        self._waited = True
+        while True:
+            while not self.taps:
+                self._idle()
+            if (key := self.taps.popleft()) in wanted:
+                return wanted.index(key)
 
-_UNTOUCHED = Keys(lambda: None)
+
+_UNTOUCHED = Keys()
 
 
 class keyboard:  # a class and not an object, since the compiler can follow calls into a class
@@ -95,21 +107,10 @@ class keyboard:  # a class and not an object, since the compiler can follow call
     def wait(*keys: str) -> int:
         """Stop the world until one of `keys` is struck, and return its place among them."""
         if _as_python and keyboard.active:
-            return _wait(keyboard._keys, [_checked(key) for key in keys])
+            return keyboard._keys.wait([_checked(key) for key in keys])
         raise WorldError(
             "keyboard.wait was called with nobody at the keys. Put it under `if keyboard.active:`."
         )
-
-
-def _wait(heard: Keys, wanted: list[str]) -> int:
-    if not wanted:
-        raise WorldError('keyboard.wait needs the keys to wait for, as in keyboard.wait("left", "right").')
-    heard.waited = True
-    while True:
-        while not heard.taps:
-            heard.idle()
-        if (key := heard.taps.pop(0)) in wanted:
-            return wanted.index(key)
 
 
 def _checked(key: str) -> str:
