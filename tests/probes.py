@@ -11,7 +11,7 @@ from sandlot.learning.batch import Batch
 from sandlot.learning.learner import Learner
 from sandlot.learning.optimizers import Adam
 from sandlot.learning.ppo import PPO
-from sandlot.training.trainer import Trainer
+from sandlot.training.trainee import Trainee
 
 SPEC = BehaviorSpec.of(1, continuous=1, branches=(3, 2))
 SETTINGS = PPO(
@@ -91,17 +91,17 @@ class Probe:
         return obs, np.ones(len(obs))
 
     def train(self, steps=12_000, copies=16, seed=0, settings=SETTINGS):
-        trainer = Trainer(Learner(settings, SPEC, seed), steps)
+        trainee = Trainee(Learner(settings, SPEC, seed), steps)
         rng, slots = np.random.default_rng(seed), np.arange(copies)
         ended = None
-        while trainer.steps < steps:
+        while trainee.steps < steps:
             obs, reward = self.start(rng, copies), 0.0
             for _ in range(self.length):
-                actions = trainer.act(step(decisions(slots, obs, reward, mask=self.mask(obs)), ended))
+                actions = trainee.act(step(decisions(slots, obs, reward, mask=self.mask(obs)), ended))
                 obs, reward = self.respond(obs, actions)
                 ended = None
             ended = endings(slots, obs, reward, self.truncated)
-        return trainer
+        return trainee
 
 
 class Signed(Probe):

@@ -30,7 +30,9 @@ def script_scores(monkeypatch, *scores):
         asked.append((episodes, seed))
         returns = np.resize(np.array(next(waiting), float), episodes)
         flags, names = np.zeros(episodes, bool), np.full(episodes, "agent")
-        return Evaluation(returns, np.ones(episodes), flags, names, False, max_steps, episodes, 1)
+        return Evaluation(
+            returns, 0 * returns, np.ones(episodes), flags, names, False, max_steps, episodes, 1
+        )
 
     monkeypatch.setattr(epochs, "play", play)
     return asked

@@ -3,8 +3,8 @@ import pytest
 from probes import Delayed, Endless, Masked, Matching, Patient, Probe, Signed
 
 
-def values(trainer, *obs):
-    return np.asarray(trainer.learner.model.value({"obs": np.float32(obs)[:, None]}))
+def values(trainee, *obs):
+    return np.asarray(trainee.learner.model.value({"obs": np.float32(obs)[:, None]}))
 
 
 def test_a_constant_reward_is_its_own_value():
@@ -35,9 +35,9 @@ def test_continuous_and_discrete_actions_are_learnt_together_at_any_scale_of_rew
 def test_the_best_allowed_action_is_learnt_and_no_forbidden_one_is_tried():
     probe = Masked()
     obs = np.array([-1.0, 1.0])
-    trainer = probe.train()
-    assert trainer.learner.predict(obs[:, None], probe.mask(obs))["discrete"][:, 0].tolist() == [2, 1]
-    assert values(trainer, -1, 1) == pytest.approx([2, 1], abs=0.02)
+    trainee = probe.train()
+    assert trainee.learner.predict(obs[:, None], probe.mask(obs))["discrete"][:, 0].tolist() == [2, 1]
+    assert values(trainee, -1, 1) == pytest.approx([2, 1], abs=0.02)
     assert probe.illegal == 0
 
 

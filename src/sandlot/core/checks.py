@@ -34,11 +34,16 @@ def _check_finite(behavior: str, reports: Reports, number: int) -> None:
                 f"{_source(behavior, reports, row, number)}. Observations must be finite in float32."
             )
     if not _is_finite(reports.reward):
-        row = np.flatnonzero(~np.isfinite(reports.reward))[0]
-        raise NonFiniteError(
-            f"The reward is {reports.reward[row]} {_source(behavior, reports, row, number)}. "
-            "Rewards must be finite."
-        )
+        _refuse_reward("reward", reports.reward, behavior, reports, number)
+    if np.count_nonzero(reports.group_reward) and not _is_finite(reports.group_reward):
+        _refuse_reward("group reward", reports.group_reward, behavior, reports, number)
+
+
+def _refuse_reward(kind: str, values: np.ndarray, behavior: str, reports: Reports, number: int) -> None:
+    row = np.flatnonzero(~np.isfinite(values))[0]
+    raise NonFiniteError(
+        f"The {kind} is {values[row]} {_source(behavior, reports, row, number)}. Rewards must be finite."
+    )
 
 
 def _check_mask(

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
+from sandlot.core.errors import SettingsError
 from sandlot.core.settings import Settings
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.batch import Batch, padded_size
@@ -22,6 +23,7 @@ class Algorithm(Settings):
     """
 
     uses_group_rewards: ClassVar[bool] = False
+    """Whether `learn` reads the batch's `group_reward`. If not, `check` refuses a batch that has any."""
 
     name: str
     """Its key in `ALGORITHMS`."""
@@ -46,6 +48,14 @@ class Algorithm(Settings):
         self, model: Any, optimizer: Optimizer, batch: Batch, valid: jax.Array, lr: jax.Array, key: jax.Array
     ) -> tuple[Model, Optimizer, dict[str, jax.Array]]:
         """Make one update, and return its losses too. `valid` [B] is false for the padding at the end."""
+
+    def check(self, batch: Batch) -> None:
+        """Refuse a batch, still in NumPy, from which `learn` would draw the wrong lesson."""
+        if not self.uses_group_rewards and batch.group_reward.any():
+            raise SettingsError(
+                f"An agent earned group reward {batch.group_reward[batch.group_reward != 0][0]:g}, which "
+                f"{type(self).__name__} would ignore. Use PPO, or give it to each member with add_reward."
+            )
 
     @property
     def gradient_rows(self) -> int:

@@ -22,9 +22,17 @@ class Batch(NamedTuple):
     discrete: Any  # [B, branches]
     log_prob: Any  # [B], under the policy that acted
     reward: Any  # [B], earned between this decision and what follows it
-    elapsed: Any  # [B], ticks, likewise
+    elapsed: Any  # [B], ticks or the arena's own time, likewise
     terminated: Any  # [B] bool
     next: Any  # [B], the later row of `obs` that follows; ignored where terminated
+    group_reward: Any = None  # [B], what its group earned meanwhile; None if there are no groups
+
+    @classmethod
+    def blank(cls, spec: BehaviorSpec, size: int) -> Self:
+        """Return nothing but padding, in the shapes that `padded` gives."""
+        obs = {name: np.zeros((0, *leaf.shape)) for name, leaf in spec.observations.items()}
+        columns = {name: np.zeros((0, *shape)) for name, (shape, _) in column_types(spec).items()}
+        return cls(obs=obs, terminated=[], next=[], **columns).padded(spec, size)
 
     def padded(self, spec: BehaviorSpec, size: int) -> Self:
         """Check the batch, and return it with `size` decisions and twice as many observations."""
@@ -38,8 +46,9 @@ class Batch(NamedTuple):
             name: _fit(f"obs[{name!r}]", self.obs[name], (seen, *leaf.shape), stored_type(leaf), 2 * size)
             for name, leaf in spec.observations.items()
         }
+        whole = self._replace(group_reward=np.zeros(rows)) if self.group_reward is None else self
         columns = {
-            name: _fit(name, getattr(self, name), (rows, *shape), dtype, size)
+            name: _fit(name, getattr(whole, name), (rows, *shape), dtype, size)
             for name, (shape, dtype) in column_types(spec).items()
         }
         terminated = _fit("terminated", self.terminated, (rows,), bool, size)
@@ -59,6 +68,7 @@ def column_types(spec: BehaviorSpec) -> dict[str, tuple[tuple[int, ...], type]]:
         "discrete": ((len(spec.branches),), np.int32),
         "log_prob": ((), np.float32),
         "reward": ((), np.float32),
+        "group_reward": ((), np.float32),
         "elapsed": ((), np.float32),
     }
 

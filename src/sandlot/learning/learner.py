@@ -1,8 +1,9 @@
 """The object that holds a policy's state, and speaks NumPy."""
 
+import copy
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -116,7 +117,9 @@ class Learner:
             raise SpaceError("The batch is empty; an update needs at least one decision.")
         lr = self.algorithm.optimizer.lr if lr is None else lr
         size = self.algorithm.padded_rows(rows)
-        inputs = (batch.padded(self.spec, size), np.arange(size) < rows, np.float32(lr), _draw_key(self._rng))
+        batch = batch.padded(self.spec, size)
+        self.algorithm.check(batch)
+        inputs = (batch, np.arange(size) < rows, np.float32(lr), _draw_key(self._rng))
         program, state = self.programs["learn"], (self._weights, self._optimizer)
         apart = program.device is not self.device  # two CPU devices, which trade arrays through NumPy
         if apart:
@@ -131,6 +134,30 @@ class Learner:
             weights = jax.device_put(jax.tree.map(np.asarray, weights), self.device)
         self._weights, self._optimizer = weights, optimizer
         return {**{name: float(np.asarray(value)) for name, value in losses.items()}, "lr": float(lr)}
+
+    def prepare_update(self, rows: int) -> Callable[[], None]:
+        """Trace `learn` for batches of `rows`, and return a function that compiles it.
+
+        Tracing holds the interpreter's lock and compiling does not, so the second can go to another thread.
+        """
+        size = self.algorithm.padded_rows(rows)
+        inputs = (Batch.blank(self.spec, size), np.ones(size, bool), np.float32(0), np.zeros(2, np.uint32))
+        return self.programs["learn"].prepare(size, self._weights, self._optimizer, *inputs)
+
+    def fork(self) -> Self:
+        """Return a learner as this one is now, with a random stream drawn from ours. It copies no array."""
+        other = copy.copy(self)
+        other._rng = np.random.default_rng(self._rng.bit_generator.random_raw(2))
+        return other
+
+    def start_from(self, other: "Learner") -> None:
+        """Take the weights and the optimizer's state of a learner that has the same networks."""
+        weights = self._adopt(other._weights, self._weights)
+        if jax.tree.structure(self._template) != jax.tree.structure(other._template):
+            raise SpaceError(
+                "The weights do not fit: the networks differ in their activation or their spaces."
+            )
+        self._weights, self._optimizer = weights, self._adopt(other._optimizer, self._optimizer)
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """Return copies of the weights by name, the normaliser's included."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field, model_validator
 
+from sandlot.core.errors import WorldError
 from sandlot.core.settings import Count, Number, Share
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.advantages import generalized_advantages
@@ -56,6 +57,8 @@ class Targets(NamedTuple):
 class PPO(Algorithm):
     """`train` chooses the first six settings, if left at None, from the spaces, the budget and the world."""
 
+    uses_group_rewards: ClassVar[bool] = True
+
     name: Literal["ppo"] = "ppo"
     rollout_steps: Count | None = None
     """Decisions in each update, over all copies."""
@@ -71,9 +74,11 @@ class PPO(Algorithm):
     """Of the bonus for exploring, which a continuous action earns up to a spread of 1."""
     activation: Activation = "relu"
     discount: Share = 0.995
-    """Per decision (gamma)."""
+    """What a reward is worth, one decision or one unit of time later (gamma)."""
+    discount_by: Literal["decision", "time"] = "decision"
+    """Time is in ticks, or on the arena's own clock. It makes a slow action cost more than a quick one."""
     gae_lambda: Share = 0.95
-    """0 trusts the critic after one decision; 1 only at the end of the rollout."""
+    """0 trusts the critic after one decision; 1 only at the end of the rollout. Always per decision."""
     clip_range: Positive = 0.2
     """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
     max_kl: Positive | None = 0.03
@@ -120,13 +125,24 @@ class PPO(Algorithm):
         continuous, discrete = policy.sample(key)
         return continuous, discrete, policy.log_prob(continuous, discrete)
 
+    def check(self, batch: Batch) -> None:
+        super().check(batch)
+        if self.discount_by == "time" and (wrong := ~(batch.elapsed >= 0)).any():
+            raise WorldError(
+                f"The time between two decisions was {batch.elapsed[wrong][0]:g}. To discount by time, "
+                "the clock must not run backwards within an episode."
+            )
+
     def targets(self, model: ActorCritic, batch: Batch, valid: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Return each decision's advantage and return, both [B]."""
         # Small chunks fit the CPU's cache. Where minibatches are large, two threads share each chunk.
         value = _values(model, batch, min(max(256, self.gradient_rows), 2048))
-        discount = jnp.where(batch.terminated, 0, jnp.float32(self.discount))
+        discount = jnp.float32(self.discount) ** (batch.elapsed if self.discount_by == "time" else 1)
+        discount = jnp.where(batch.terminated, 0, discount)
+        # Each member learns by itself, as if the group's reward were its own (independent PPO).
+        reward = batch.reward + batch.group_reward
         # A row of padding may hold an observation that bootstraps. Paying it its own value zeroes its error.
-        reward = jnp.where(valid, batch.reward, value[: len(valid)])
+        reward = jnp.where(valid, reward, value[: len(valid)])
         advantage = generalized_advantages(reward, discount, batch.next, value, self.gae_lambda)
         return advantage, advantage + value[: len(valid)]
 

@@ -12,6 +12,7 @@ import os
 import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +42,18 @@ class Program:
     def __call__(self, shape: Hashable, *args: Any) -> Any:
         """Run it. `shape` is any value that differs whenever the shapes or structure of `args` do."""
         if shape not in self._compiled:
-            self._compiled[shape] = self._build(args)
+            self.prepare(shape, *args)()
         return self._compiled[shape](*args)
 
-    def _build(self, args: tuple[Any, ...]) -> Callable[..., Any]:
+    def prepare(self, shape: Hashable, *args: Any) -> Callable[[], None]:
+        """Do the part of building it that runs in Python, and return a function that does the rest."""
+        build = self._trace(args)
+        return lambda: self._compiled.__setitem__(shape, build())
+
+    def _trace(self, args: tuple[Any, ...]) -> Callable[[], Callable[..., Any]]:
         config = jax.config.values
         if config["jax_compilation_cache_dir"] or not config["jax_enable_compilation_cache"]:
-            return self._compile(self._lower(args))  # the user has told JAX how to cache
+            return partial(self._compile, self._lower(args))  # the user has told JAX how to cache
 
         leaves, inputs = jax.tree.flatten((args, {}))
         flags = (os.environ.get("XLA_FLAGS"), compiler_options(self.device))
@@ -56,21 +62,25 @@ class Program:
         shortcut = _hash(context, _SOURCE, self.identity, inputs, shapes)
         if self.identity is not None and (note := read_cached("programs", shortcut)):
             name, layout = json.loads(note)
-            if compiled := self._load(name, inputs, jax.tree.structure(layout)):
-                return compiled
+            if cached := self._load(name, inputs, jax.tree.structure(layout)):
+                return lambda: cached
 
         lowered = self._lower(args)
         name = _hash(context, lowered.as_text())
-        compiled = self._load(name, inputs, lowered.out_tree)
-        if compiled is None:
-            compiled = self._compile(lowered)
-            # Some programs cannot be stored, such as those that call back into Python.
-            with suppress(Exception):
-                write_cached("programs", name, serialize(compiled)[0])
-        if self.identity is not None:
-            layout = jax.tree.map(lambda _: 0, lowered.out_info)
-            write_cached("programs", shortcut, json.dumps([name, layout]).encode())
-        return compiled
+
+        def build() -> Callable[..., Any]:
+            compiled = self._load(name, inputs, lowered.out_tree)
+            if compiled is None:
+                compiled = self._compile(lowered)
+                # Some programs cannot be stored, such as those that call back into Python.
+                with suppress(Exception):
+                    write_cached("programs", name, serialize(compiled)[0])
+            if self.identity is not None:
+                layout = jax.tree.map(lambda _: 0, lowered.out_info)
+                write_cached("programs", shortcut, json.dumps([name, layout]).encode())
+            return compiled
+
+        return build
 
     def _lower(self, args: tuple[Any, ...]) -> jax.stages.Lowered:
         place = jax.sharding.make_single_device_sharding(self.device)

@@ -1,17 +1,23 @@
 """Plays episodes and scores them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sandlot.core.checks import check_steps
 from sandlot.core.environment import Actor, Environment, Step
-from sandlot.core.specs import BehaviorSpec
+from sandlot.training.metrics import take_statistics
 from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.tally import Tally
 from sandlot.training.targets import Target
+
+if TYPE_CHECKING:
+    from sandlot.core.statistics import Summary
 
 MOST_AGENTS = 2**16
 
@@ -21,7 +27,9 @@ class Evaluation:
     """Scored episodes, one row each."""
 
     returns: np.ndarray
-    """The sum of raw rewards."""
+    """The sum of the agent's own raw rewards."""
+    group_returns: np.ndarray
+    """What its group earned while it lived."""
     lengths: np.ndarray
     """Decisions."""
     capped: np.ndarray
@@ -34,29 +42,56 @@ class Evaluation:
     steps: int
     """The work that it took: decisions, and calls of the environment."""
     calls: int
+    statistics: Mapping[str, Summary] = field(default_factory=dict)
+    """What the world recorded meanwhile, in unscored episodes too."""
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Own and group returns together. Policies are judged by these."""
+        return self.returns + self.group_returns
 
     @property
     def mean(self) -> float | None:
-        """The mean return, or None if there was no episode."""
-        return float(self.returns.mean()) if len(self.returns) else None
+        """The mean of `totals`, or None if there was no episode."""
+        return _mean(self.totals)
+
+    @property
+    def own_mean(self) -> float | None:
+        return _mean(self.returns)
+
+    @property
+    def group_mean(self) -> float | None:
+        return _mean(self.group_returns)
 
     @property
     def error(self) -> float:
         """The standard error of the mean."""
         count = len(self.returns)
-        return float(self.returns.std(ddof=1) / count**0.5) if count > 1 else 0.0
+        return float(self.totals.std(ddof=1) / count**0.5) if count > 1 else 0.0
 
     @property
     def means(self) -> dict[str, float]:
-        """The mean return of each behaviour."""
+        """The mean of each behaviour's `totals`."""
         names = dict.fromkeys(self.behaviors.tolist())
-        return {name: float(self.returns[self.behaviors == name].mean()) for name in names}
+        return {name: float(self.totals[self.behaviors == name].mean()) for name in names}
+
+    def of(self, behavior: str) -> Evaluation:
+        """Return one behaviour's episodes alone."""
+        rows = self.behaviors == behavior
+        return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
+
+
+_COLUMNS = {"returns": float, "group_returns": float, "lengths": int, "capped": bool, "behaviors": object}
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
 
 
 def play(
     target: Target,
-    actor_for: Callable[[str, BehaviorSpec], Actor],
-    scored: Iterable[str] | None,
+    actor_for: Callable[[Environment, str], Actor],
+    scored: Callable[[Environment], Iterable[str]],
     *,
     episodes: int,
     seed: int,
@@ -64,7 +99,7 @@ def play(
     sampled: bool = False,
     or_declared: bool = False,
 ) -> Evaluation:
-    """Score the behaviours in `scored`, or else all, with environments and random streams of their own.
+    """Score the behaviours that `scored` names, with environments and random streams of their own.
 
     With `or_declared`, the world's own step limit takes the place of a lower `max_steps`.
     """
@@ -78,18 +113,20 @@ def play(
         if or_declared:
             max_steps = target.at_least_an_episode(max_steps)
         bounded = (target.source.longest_episode or math.inf) <= max_steps
-        tally = Tally(scored or env.behaviors, quotas, max_steps, target.arena_steps, bounded)
+        tally = Tally(scored(env), quotas, max_steps, target.arena_steps, bounded)
         steps, calls = _run(env, news, actor_for, tally)
-    columns = [("return", float), ("length", int), ("capped", bool), ("behavior", object)]
-    table = np.array(list(tally.rows()), columns)
-    returns, lengths, capped, behaviors = (table[name].copy() for name in table.dtype.names or ())
-    return Evaluation(returns, lengths, capped, behaviors, sampled, max_steps, steps, calls)
+        statistics = take_statistics(env)
+    table = np.array(list(tally.rows()), list(_COLUMNS.items()))
+    columns = {name: table[name].copy() for name in _COLUMNS}
+    return Evaluation(
+        **columns, sampled=sampled, max_steps=max_steps, steps=steps, calls=calls, statistics=statistics
+    )
 
 
 def _run(
     env: Environment,
     news: Mapping[str, Step],
-    actor_for: Callable[[str, BehaviorSpec], Actor],
+    actor_for: Callable[[Environment, str], Actor],
     tally: Tally,
 ) -> tuple[int, int]:
     actors: dict[str, Actor] = {}
@@ -98,7 +135,7 @@ def _run(
         check_steps(news, env.behaviors, steps)
         for name in news:
             if name not in actors:
-                actors[name] = actor_for(name, env.behaviors[name])
+                actors[name] = actor_for(env, name)
         tally.add(news, calls)
         if tally.is_done(calls):
             return steps, calls

@@ -1,31 +1,27 @@
 """Divides a run into epochs, and ends each with a checkpoint, a chance to evaluate and a line of metrics."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any
 
-from sandlot.core.environment import Actor
+from sandlot.core.environment import Actor, Environment
 from sandlot.core.errors import CheckpointError
-from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.learner import Learner
-from sandlot.learning.registry import describe
-from sandlot.training.behaviors import Roster
 from sandlot.training.episodes import Evaluation, play
 from sandlot.training.evaluation import warn_if_capped
 from sandlot.training.folder import CHECKPOINTS, SETTINGS, RunFolder, Status
 from sandlot.training.interrupts import interrupt_deferred
 from sandlot.training.judge import Judge, beats
 from sandlot.training.loop import Loop
+from sandlot.training.metrics import metrics_line, plain_statistics, take_statistics
 from sandlot.training.progress import Display, Standing
+from sandlot.training.roster import Roster
 from sandlot.training.run import Checkpoint, Run
 from sandlot.training.seeds import derive
 from sandlot.training.settings import Plan
 from sandlot.training.settings_file import to_yaml
 from sandlot.training.targets import Target
 
-log = logging.getLogger("sandlot")
 SECONDS_BETWEEN_LOOKS = 0.2  # at the display and at Ctrl-C
 
 
@@ -40,12 +36,13 @@ class Epochs:
         self._clock = 0.0
         self._evaluated_at = 0  # updates
         self._returns: dict[str, float | None] = {}
-        self._in_settings: list[str] = []
+        self._group_returns: dict[str, float | None] = {}
+        self._in_settings: list[str] | None = None
         self._write_settings()
 
     @property
     def seconds(self) -> float:
-        return self._clock - sum(behavior.compile_seconds for behavior in self.loop.behaviors.values())
+        return self._clock - self.loop.compile_seconds
 
     @property
     def learners(self) -> dict[str, Learner]:
@@ -80,10 +77,13 @@ class Epochs:
         loop, last = self.loop, self.judge.last
         for name, behavior in loop.behaviors.items():
             if behavior.episodes or name not in self._returns:
-                self._returns[name] = behavior.mean_return
+                self._returns[name] = behavior.mean("return")
+                if behavior.grouped:
+                    self._group_returns[name] = behavior.mean("group_return")
         # Until a second update, the time that the first spent compiling is unknown.
         seconds = None if loop.updates == 1 else self.seconds
-        return Standing(loop.steps, loop.budget, seconds, self._returns, last.mean if last else None)
+        eval_return = last.mean if last else None
+        return Standing(loop.steps, loop.budget, seconds, self._returns, self._group_returns, eval_return)
 
     def _end_epoch(self) -> Run | None:
         loop = self.loop
@@ -91,28 +91,16 @@ class Epochs:
             self._save()
         by_behavior = {name: behavior.end_epoch() for name, behavior in loop.behaviors.items()}
         lengths = [metrics["length"] or loop.calls for metrics in by_behavior.values()]
-        self.judge.credit(loop.steps, loop.calls, min(max(lengths), self.plan.eval_max_steps))
+        self.judge.credit(loop.decisions, loop.calls, min(max(lengths), self.plan.eval_max_steps))
 
         run = result = None
         if loop.steps >= loop.budget:
             result, run = self._finish()
         elif self._is_evaluation_due():
             result, run = self._evaluate()
-        self.folder.log(self._metrics(by_behavior, result))
+        line = metrics_line(self.epoch, loop.steps, self.seconds, by_behavior, result)
+        self.folder.log(line | loop.timings | plain_statistics("statistics", take_statistics(loop.env)))
         return run
-
-    def _metrics(self, by_behavior: dict[str, dict[str, Any]], result: Evaluation | None) -> dict[str, Any]:
-        line: dict[str, Any] = {"epoch": self.epoch, "steps": self.loop.steps, "seconds": self.seconds}
-        line["steps_per_second"] = self.loop.steps / self.seconds
-        line["eval_return"] = result.mean if result else None
-        if result:
-            line |= {"eval_episodes": len(result.returns), "eval_capped": int(result.capped.sum())}
-        for name, metrics in by_behavior.items():
-            if len(by_behavior) > 1:
-                metrics["eval_return"] = result.means.get(name) if result else None
-                metrics = {f"{name}/{key}": value for key, value in metrics.items()}
-            line |= metrics
-        return line
 
     def _is_evaluation_due(self) -> bool:
         allowed = self.plan.evaluate and self.target.evaluable == "anytime"
@@ -153,10 +141,7 @@ class Epochs:
         if result:
             warn_if_capped(result, "eval_max_steps")
         for name, behavior in self.loop.behaviors.items():
-            if behavior.trainer and not behavior.trainer.updates:
-                log.warning(
-                    f"{name} made too few decisions for a single update, so it is untrained. Raise steps."
-                )
+            behavior.warn_if_untrained(name)
         return Run(
             self.folder.path,
             status,
@@ -185,24 +170,28 @@ class Epochs:
 
     def _save(self) -> None:
         self._write_settings()
-        self.folder.save(self.loop.steps, self.learners, self.roster.fixed)
+        self.folder.save(self.loop.steps, self.learners, self.roster.fixed, self.roster.heuristic)
 
     def _write_settings(self) -> None:
         """Write them at the start, and again when a behaviour has appeared."""
         learners = self.loop.learners
-        if list(learners) != self._in_settings or not learners:
+        if list(learners) != self._in_settings:
             self._in_settings = list(learners)
-            algorithms = {name: describe(learner.algorithm) for name, learner in learners.items()}
-            self.plan = self.plan.with_algorithms(algorithms) if algorithms else self.plan
+            self.plan = self.plan.model_copy(update=self.roster.as_settings(learners, self.folder.path))
             self.folder.write(SETTINGS, to_yaml(self.plan.model_dump()))
 
     def _play(self, learners: Mapping[str, Learner], episodes: int, purpose: str) -> Evaluation:
-        def actor_for(name: str, spec: BehaviorSpec) -> Actor:
-            return learners[name] if name in learners else self.roster.stand_in(name, spec, self.plan)
+        def actor_for(env: Environment, name: str) -> Actor:
+            return learners[name] if name in learners else self.roster.stand_in(env, name, self.plan)
 
         seed, max_steps = derive(self.plan.seed, purpose), self.plan.eval_max_steps
         return play(
-            self.target, actor_for, self.loop.learners, episodes=episodes, seed=seed, max_steps=max_steps
+            self.target,
+            actor_for,
+            lambda _: self.loop.learners,
+            episodes=episodes,
+            seed=seed,
+            max_steps=max_steps,
         )
 
     @contextmanager

@@ -1,5 +1,7 @@
 """The table of one behaviour's decisions, in which each row links to what its agent saw next."""
 
+from typing import Any
+
 import numpy as np
 
 from sandlot.core.environment import Actions, Reports, Step
@@ -31,6 +33,7 @@ class Experience:
         self.first = 0
         self.rows = 0
         self.closed = 0
+        self._grouped = False  # until a group earns something, its column stays zero unwritten
         self._open = np.zeros(0, np.int64)  # by slot, the id of its open decision
 
     def observe(self, step: Step) -> None:
@@ -115,10 +118,15 @@ class Experience:
     def _close(self, reports: Reports, successors: np.ndarray) -> None:
         ids = self._open_ids(reports.slot)
         # What comes before an episode's first decision is credited to no action.
-        known = ids != NONE
+        known: Any = ids != NONE
+        if np.count_nonzero(known) == len(known):
+            known = slice(None)
         rows = ids[known] - self.first
         self.columns["reward"][rows] = reports.reward[known]
         self.columns["elapsed"][rows] = reports.elapsed[known]
+        if self._grouped or np.count_nonzero(reports.group_reward):
+            self._grouped = True
+            self.columns["group_reward"][rows] = reports.group_reward[known]
         self.next[rows] = successors[known]
         self.closed += len(rows)
 

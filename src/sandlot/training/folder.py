@@ -63,6 +63,8 @@ class Contents(Settings):
     learners: dict[str, FolderName]
     fixed: tuple[str, ...]
     """The behaviours that played without being trained."""
+    heuristic: tuple[str, ...] = ()
+    """Those of them that were told to play by their heuristic."""
 
 
 def read_json(kind: type[Stored], file: Path) -> Stored:
@@ -132,7 +134,9 @@ class RunFolder:
             if ours and folder.name not in (self.record.latest, self.record.best):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def save(self, steps: int, learners: Mapping[str, Learner], fixed: Collection[str]) -> None:
+    def save(
+        self, steps: int, learners: Mapping[str, Learner], fixed: Collection[str], heuristic: Collection[str]
+    ) -> None:
         """Write a checkpoint and make it the latest."""
         name = f"step-{steps}"
         if name == self.record.latest:
@@ -141,7 +145,7 @@ class RunFolder:
         folders = {behavior: f"{index}-{_safe(behavior)}" for index, behavior in enumerate(learners)}
         for behavior, learner in learners.items():
             learner.save(draft / folders[behavior])
-        contents = Contents(steps=steps, learners=folders, fixed=tuple(fixed))
+        contents = Contents(steps=steps, learners=folders, fixed=tuple(fixed), heuristic=tuple(heuristic))
         draft.mkdir(parents=True, exist_ok=True)
         (draft / CONTENTS).write_text(contents.model_dump_json(indent=2) + "\n", encoding="utf-8")
         if self.replacing:

@@ -17,12 +17,16 @@ class Standing:
     budget: int
     seconds: float | None
     returns: Mapping[str, float | None]
+    group_returns: Mapping[str, float | None]
+    """Only of the behaviours that are in groups."""
     eval_return: float | None
 
     def describe(self) -> str:
         parts = [f"{short(self.steps)}/{short(self.budget)} steps"]
         for name, value in self.returns.items():
             parts.append(f"{name if len(self.returns) > 1 else 'return'} {score(value)}")
+            if name in self.group_returns:
+                parts[-1] += f" + group {score(self.group_returns[name])}"
         if self.eval_return is not None:
             parts.append(f"eval {score(self.eval_return)}")
         if self.seconds:

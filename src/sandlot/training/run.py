@@ -26,10 +26,11 @@ class Run:
     status: Status
     """"finished" when the budget ran out, "reached" when `stop_at` was reached."""
     steps: int
+    """The decisions of the behaviours that learnt."""
     seconds: float
     """Spent on collecting, learning and saving. Start-up and evaluation are left out."""
     eval_return: float | None
-    """The mean return of `learners` on fresh episodes, if they were evaluated."""
+    """The mean return of `learners` on fresh episodes, their groups' included, if they were evaluated."""
     compiled: bool
     learners: dict[str, Learner] = field(repr=False)
     """By behaviour, the policies that `load` gives."""
@@ -62,6 +63,7 @@ class Checkpoint:
     path: Path
     learners: dict[str, Path]
     fixed: tuple[str, ...] = ()
+    heuristic: tuple[str, ...] = ()
 
     @classmethod
     def find(cls, run: str | os.PathLike[str], latest: bool = False) -> Checkpoint:
@@ -83,7 +85,8 @@ class Checkpoint:
         elif not (path / CONTENTS).exists():
             raise CheckpointError(f"There is no run or checkpoint in {path}.{_runs_near(path)}")
         contents = read_json(Contents, path / CONTENTS)
-        return cls(path, {name: path / folder for name, folder in contents.learners.items()}, contents.fixed)
+        folders = {name: path / folder for name, folder in contents.learners.items()}
+        return cls(path, folders, contents.fixed, contents.heuristic)
 
     def load(self, behavior: str, device: str | None = None, algorithm: Any = None) -> Learner:
         """`algorithm` is the user's own class or instance, or a mapping from behaviours to those."""
@@ -95,6 +98,11 @@ class Checkpoint:
 
         given = algorithm.get(behavior) if isinstance(algorithm, Mapping) else algorithm
         return Learner.load(self.learners[behavior], device, given)
+
+    def load_for(self, behavior: str, device: str | None = None, algorithm: Any = None) -> Learner:
+        """Return the policy to play a behaviour with: the one of that name, or else the only one."""
+        alone = len(self.learners) == 1 and behavior not in self.fixed
+        return self.load(next(iter(self.learners)) if alone else behavior, device, algorithm)
 
     def load_all(self, device: str | None = None, algorithm: Any = None) -> dict[str, Learner]:
         return {behavior: self.load(behavior, device, algorithm) for behavior in self.learners}

@@ -1,5 +1,6 @@
 """Everything that decides a run's result, as plain data. Nothing here needs JAX."""
 
+import os
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -25,7 +26,16 @@ def _read_amount(value: Any) -> Any:
     return int(amount) if amount == int(amount) else float(amount)
 
 
+def _read_driver(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError('Input should be settings for the algorithm, "heuristic", or the path of a run')
+    return os.fspath(value)
+
+
 Amount = Annotated[Count, Field(le=10**15), BeforeValidator(_read_amount)]
+Driver = Annotated[Any, BeforeValidator(_read_driver)]
 Seed = Annotated[Whole, Field(ge=0)]
 
 
@@ -35,7 +45,7 @@ class RunSettings(Settings):
     target: str | None = None
     """What to train on. None in a saved run means that it has no name to be found by."""
     steps: Amount | None = None
-    """The budget, in decisions by all agents together."""
+    """The budget, in decisions by all learning agents together."""
     seed: Seed | None = None
     copies: Annotated[Amount, Field(le=MOST_COPIES)] | None = None
     compiled: bool | None = None
@@ -44,8 +54,8 @@ class RunSettings(Settings):
     """A world's parameters, or the arguments of an environment's constructor."""
     algorithm: dict[str, Any] = Field(default_factory=dict)
     """The `name` and settings of every behaviour's algorithm."""
-    behaviors: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """By behaviour, the settings in which its algorithm differs."""
+    behaviors: dict[str, Driver] = Field(default_factory=dict)
+    """By behaviour, the settings in which its algorithm differs; or "heuristic", or the path of a run."""
     device: Literal["cpu", "gpu"] | None = None
     epoch_steps: Amount | None = None
     """The steps between checkpoints, lines of metrics and chances to evaluate."""
@@ -94,12 +104,13 @@ class Plan(RunSettings):
     eval_share: Number
     eval_max_steps: Amount
 
-    def with_algorithms(self, by_behavior: Mapping[str, dict[str, Any]]) -> Self:
-        """Return a plan that gives these algorithms, with all that they share under `algorithm`."""
-        first, *others = by_behavior.values()
-        shared = {k: v for k, v in first.items() if all(k in other and other[k] == v for other in others)}
-        own = {name: {k: v for k, v in data.items() if k not in shared} for name, data in by_behavior.items()}
-        return self.model_copy(update={"algorithm": shared, "behaviors": {k: v for k, v in own.items() if v}})
+
+def driver_settings(algorithms: Mapping[str, dict[str, Any]], fixed: Mapping[str, str]) -> dict[str, Any]:
+    """Return the settings `algorithm` and `behaviors`, with all that the algorithms share under the first."""
+    first, *others = algorithms.values() or [{}]
+    shared = {k: v for k, v in first.items() if all(k in other and other[k] == v for other in others)}
+    own = {name: {k: v for k, v in data.items() if k not in shared} for name, data in algorithms.items()}
+    return {"algorithm": shared, "behaviors": {name: v for name, v in own.items() if v} | dict(fixed)}
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

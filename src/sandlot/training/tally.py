@@ -5,7 +5,8 @@ chosen as they begin, and all that were chosen are waited for. Where arenas end,
 arena's episodes, and every agent's episode within them counts. Elsewhere each slot has the quota.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,12 +57,12 @@ class Tally:
             return self._arenas_left.max() <= 0 and not any(episodes.watched for episodes in everyone)
         return now >= self._patience and all(episodes.has_its_first(now) for episodes in everyone)
 
-    def rows(self) -> Iterator[tuple[float, int, bool, str]]:
-        """Yield each counted episode's return, length, whether it was cut off, and behaviour."""
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """Yield each counted episode's returns, length, whether it was cut off, and behaviour."""
         for name, episodes in self._behaviors.items():
-            for total, length, capped, first in episodes.rows:
+            for *row, first in episodes.rows:
                 if first or self._by_arena:
-                    yield total, length, capped, name
+                    yield *row, name
 
     def _end_arenas(self, endings: list[Endings], now: int) -> None:
         ended = [part.copy[~np.isnan(part.outcome)] for part in endings]
@@ -82,7 +83,7 @@ class _Episodes:
     """
 
     def __init__(self, quotas: np.ndarray, arenas_left: np.ndarray, max_steps: int, bounded: bool) -> None:
-        self.rows: list[tuple[float, int, bool, bool]] = []  # return, length, capped, first
+        self.rows: list[tuple[Any, ...]] = []  # return, group return, length, capped, first
         self.watched = 0
         self._quotas, self._arenas_left, self._max_steps = quotas, arenas_left, max_steps
         self._bounded = bounded
@@ -104,7 +105,8 @@ class _Episodes:
         watched = self._deadline[endings.slot] != UNWATCHED
         counts = watched[endings.counted]
         slots = endings.slot[endings.counted][counts]
-        self._score(slots, finished.returns[counts], finished.lengths[counts], capped=False)
+        sums = finished.returns[counts], finished.group_returns[counts], finished.lengths[counts]
+        self._score(slots, sums, capped=False)
         if self._first[endings.slot].any():
             self._last_event = now
         self._release(endings.slot[watched])
@@ -124,7 +126,12 @@ class _Episodes:
             self._deadline[slots] = self._decided_at[slots] + self._max_steps
             slots = slots[self._deadline[slots] <= now]
         unanswered = self._decided_at[slots] == now
-        self._score(slots, self._sums.returns[slots], self._sums.lengths[slots] - unanswered, capped=True)
+        sums = (
+            self._sums.returns[slots],
+            self._sums.group_returns[slots],
+            self._sums.lengths[slots] - unanswered,
+        )
+        self._score(slots, sums, capped=True)
         self._release(slots)
         self._wanted[self._copy[slots]] = self._arenas_left[self._copy[slots]] = 0
         self._next_cut = int(self._deadline[self._deadline != CLOSED].min(initial=now + self._max_steps))
@@ -158,6 +165,6 @@ class _Episodes:
         self.watched -= len(slots)
         self._deadline[slots], self._first[slots] = UNWATCHED, False
 
-    def _score(self, slots: np.ndarray, returns: np.ndarray, lengths: np.ndarray, capped: bool) -> None:
-        rows = zip(returns.tolist(), lengths.tolist(), self._first[slots].tolist(), strict=True)
-        self.rows += [(total, length, capped, first) for total, length, first in rows]
+    def _score(self, slots: np.ndarray, sums: Sequence[np.ndarray], capped: bool) -> None:
+        columns = (*sums, np.full(len(slots), capped), self._first[slots])
+        self.rows += zip(*(column.tolist() for column in columns), strict=True)

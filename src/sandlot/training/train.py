@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sandlot.core.errors import SettingsError
+from sandlot.training.fixed import is_heuristic
 from sandlot.training.folder import RunFolder, check_out
 from sandlot.training.progress import display, short
 from sandlot.training.run import Run
@@ -40,7 +41,8 @@ def train(
 
     `target` is a name as the command line takes it, an Agent or Arena class, a Gymnasium factory or
     environment, or an `Environment`. `algorithm` serves every behaviour, or maps behaviours to algorithms
-    and to fixed policies. `steps` counts decisions. `force` replaces a run that is already in `out`.
+    and to fixed policies: "heuristic", a run's path or an actor. `steps` counts the decisions of those
+    that learn. `force` replaces a run that is already in `out`.
     Further keywords are the fields of `RunSettings`, such as `copies`, `compiled` and `stop_at`.
     """
     settings |= {"steps": steps, "seed": seed, "world": world}
@@ -66,7 +68,7 @@ def train_with(
         check_out(folder, force)
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
     with own_global_random(seed):
-        found = find_target(target, settings)
+        found = find_target(target, settings, _names_a_heuristic(algorithm, settings))
         if settings.stop_at is not None and found.evaluable != "anytime":
             raise SettingsError(
                 "stop_at evaluates during training, which takes a second environment. "
@@ -75,13 +77,18 @@ def train_with(
         return _train(found, algorithm, settings, seed, folder, force, quiet)
 
 
+def _names_a_heuristic(algorithm: Any, settings: RunSettings) -> bool:
+    named = [*settings.behaviors.values(), *(algorithm.values() if isinstance(algorithm, Mapping) else ())]
+    return any(map(is_heuristic, named))
+
+
 def _train(
     target: Target, algorithm: Any, asked: RunSettings, seed: int, out: Path | None, force: bool, quiet: bool
 ) -> Run:
     # These import JAX, which a wrong target or setting need not wait for.
-    from sandlot.training.behaviors import Roster
     from sandlot.training.epochs import Epochs
     from sandlot.training.loop import Loop
+    from sandlot.training.roster import Roster
 
     roster = Roster(algorithm, asked, target.shares)
     plan = _plan(asked, seed, target, roster.leading)
@@ -92,9 +99,10 @@ def _train(
             )
         cap = asked.eval_max_steps or target.at_least_an_episode(plan.eval_max_steps)
         plan = plan.model_copy(update={"copies": env.copies, "eval_max_steps": cap})
-        loop = Loop(env, plan.steps, lambda name, spec: roster.build(name, spec, plan))
-        if roster.named:
-            roster.check_names({*env.behaviors, *target.behavior_names})
+        loop = Loop(env, plan.steps, lambda name: roster.build(env, name, plan))
+        names = {*env.behaviors, *target.behavior_names}
+        roster.check_names(names)
+        roster.check_something_learns(env, names)
         # Most mistakes show in the first step. Until it is over, nothing on disk is touched.
         loop.run(until=1)
         epochs = Epochs(loop, roster, target, plan, RunFolder(out, target.name, force, target.files))

@@ -1,0 +1,69 @@
+"""Who plays a behaviour that does not learn: a policy, its heuristic, or whatever the world has fixed."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sandlot.core.environment import Actor, Environment
+from sandlot.core.errors import SettingsError, SpaceError
+from sandlot.core.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from sandlot.learning.learner import Learner
+
+log = logging.getLogger("sandlot")
+HEURISTIC = "heuristic"
+
+
+def is_heuristic(value: Any) -> bool:
+    return isinstance(value, str) and value == HEURISTIC
+
+
+def fixed_by(env: Environment) -> Mapping[str, Actor]:
+    """Return the behaviours that a world fixes by their `behavior_type`, each with its actor."""
+    return getattr(env, "fixed", {})
+
+
+def fixed_actor(env: Any, name: str, given: Actor | str | None) -> Actor | None:
+    """Return the actor for a behaviour for which the user has `given` a policy, `HEURISTIC` or nothing.
+
+    None means that neither the user nor the world has fixed it.
+    """
+    own = fixed_by(env).get(name)
+    if given is None:
+        return own
+    wanted = HEURISTIC if isinstance(given, str) else "inference"
+    if own is not None and (kind := env.members(name)[0].behavior_type) != wanted:
+        raise SettingsError(
+            f"{name} has behavior_type {kind!r}, so {'its heuristic' if wanted == HEURISTIC else 'a policy'} "
+            "cannot play it. Change its behavior_type."
+        )
+    if not isinstance(given, str):
+        return given
+    if not hasattr(env, "heuristic"):
+        raise SettingsError(
+            f"{name} is to play by its heuristic, but only an Agent class has one. Give it a run's path."
+        )
+    return env.heuristic(name)
+
+
+def check_fit(behavior: str, learner: Learner, spec: BehaviorSpec) -> None:
+    """Refuse a policy that was made for other spaces. Observations match by name, in any order."""
+    saved = learner.spec
+    fits = {
+        "observation": saved.observations == spec.observations,
+        "action": saved.action_space == spec.action_space,
+    }
+    for role in (role for role in fits if not fits[role]):
+        then, now = (getattr(each, f"{role}_space") for each in (saved, spec))
+        raise SpaceError(
+            f"The policy for {behavior} was trained on the {role} space {then}, but the world now has "
+            f"{now}. Undo the change, or train again."
+        )
+    if saved.decision_period != spec.decision_period:
+        log.warning(
+            f"The policy for {behavior} was trained with decision_period {saved.decision_period}, "
+            f"but the world now has {spec.decision_period}."
+        )
