@@ -76,3 +76,46 @@ def test_a_script_that_trains_on_import_is_told_to_guard_it(here):
     (here / "game.py").write_text(FACTORY + "import sandlot\nsandlot.train(make)\n")
     with pytest.raises(SettingsError, match="__main__"):
         find_target("game.py:make", RunSettings())
+
+
+@pytest.mark.filterwarnings("ignore:The old environment creation API")
+@pytest.mark.parametrize(
+    ("name", "address"),
+    [
+        ("pettingzoo.classic.tictactoe_v3", "pettingzoo.classic.tictactoe_v3"),
+        ("classic.tictactoe_v3", "pettingzoo.classic.tictactoe_v3"),
+        ("tictactoe_v3", "pettingzoo.classic.tictactoe_v3"),
+        ("classic/tictactoe_v3", "classic/tictactoe-v3"),
+        ("classic/tictactoe", "classic/tictactoe-v3"),
+        ("simple_v3", "mpe2.simple_v3"),
+        ("mpe2:mpe/simple-v3", "mpe2:mpe/simple-v3"),
+    ],
+)
+def test_a_pettingzoo_game_is_remembered_by_its_full_name(name, address):
+    found = find_target(f"pettingzoo:{name}", RunSettings())
+    assert found.address == find_target(found.address, RunSettings()).address == f"pettingzoo:{address}"
+
+
+@pytest.mark.parametrize("name", ["game", "game.py"])
+def test_a_pettingzoo_module_of_ones_own_is_remembered_by_its_path_and_gets_the_parameters(here, name):
+    (here / "game.py").write_text("from mpe2.simple_v3 import env, parallel_env\n")
+    found = find_target(f"pettingzoo:{name}", RunSettings(world={"max_cycles": 7}))
+    assert (found.name, found.address) == ("game", f"{here / 'game.py'}:parallel_env")
+    assert found.source.longest_episode == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "world", "message"),
+    [
+        ("mpe2.simple_v2", {}, "Did you mean 'simple_v3'"),
+        ("tictactoe", {}, "Did you mean 'tictactoe_v3'"),
+        ("classic/tictacto-v3", {}, "Did you mean 'classic/tictactoe-v3'"),
+        ("", {}, "Name a module such as"),
+        ("json", {}, "has no parallel_env"),
+        ("pettingzoo.mpe.simple_v3", {}, "pip install mpe2"),
+        ("mpe/simple", {"max_cycle": 3}, "world.max_cycle: the constructor"),
+    ],
+)
+def test_a_wrong_pettingzoo_target_is_told_what_to_try(name, world, message):
+    with pytest.raises(SettingsError, match=message):
+        find_target(f"pettingzoo:{name}", RunSettings(world=world))

@@ -1,7 +1,7 @@
 """Steps a list of Gymnasium environments in one tight loop, which costs far less than `SyncVectorEnv`."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from sandlot.bridges.gym_steps import BEHAVIOR, StepBuilder
+from sandlot.bridges.values import keep, misshapen, split
 from sandlot.core.environment import Actions, Step
 from sandlot.core.errors import WorldError
 
@@ -34,13 +35,13 @@ class GymCopies:
             _seed_spaces(env, self._seed + i)
         obs, masks = zip(*(_reset(env, self._seed + i) for i, env in enumerate(self._envs)), strict=True)
         reward = np.zeros(self.copies)
-        return builder.step(None, builder.spec.encode_each(obs), _given(masks), reward, builder.everyone)
+        return builder.step(None, builder.spec.encode_each(obs), masks, reward, builder.everyone)
 
     def step(self, actions: Mapping[str, Actions]) -> Mapping[str, Step]:
         builder, spec = self._builder, self._builder.spec
         observed: list[Any] = []
         rewards, masks, finished = [], [], []
-        for env, action in zip(self._envs, _rows(spec.decode(*actions[BEHAVIOR])), strict=True):
+        for env, action in zip(self._envs, split(spec.decode(*actions[BEHAVIOR])), strict=True):
             try:
                 result = env.step(action)
             except NotImplementedError:
@@ -48,11 +49,11 @@ class GymCopies:
                 raise
             try:
                 obs, reward, terminated, truncated, info = result
-                mask = _keep(info["action_mask"]) if info and "action_mask" in info else None
+                mask = keep(info["action_mask"]) if info and "action_mask" in info else None
                 over = bool(terminated) | bool(truncated)
             except (TypeError, ValueError):
-                raise _misshapen("step", result, STEP_RESULT) from None
-            obs = _keep(obs)
+                raise misshapen("Gymnasium", "step", result, STEP_RESULT) from None
+            obs = keep(obs)
             if over:
                 finished.append((len(observed), obs, mask, bool(terminated)))
                 obs, mask = _reset(env, None)
@@ -62,13 +63,13 @@ class GymCopies:
 
         reward = builder.rewards(rewards)
         if not finished:
-            return builder.step(None, spec.encode_each(observed), _given(masks), reward)
+            return builder.step(None, spec.encode_each(observed), masks, reward)
         slots, final_obs, final_masks, terminations = zip(*finished, strict=True)
         ended = np.array(slots)
         endings = builder.endings(
-            ended, spec.encode_each(final_obs), _given(final_masks), reward[ended], np.array(terminations)
+            ended, spec.encode_each(final_obs), final_masks, reward[ended], np.array(terminations)
         )
-        return builder.step(endings, spec.encode_each(observed), _given(masks), reward, begun=ended)
+        return builder.step(endings, spec.encode_each(observed), masks, reward, begun=ended)
 
     def close(self) -> None:
         for env in self._envs if self._owned else ():
@@ -104,30 +105,5 @@ def _reset(env: gymnasium.Env, seed: int | None) -> tuple[Any, Any]:
             "and calls super().reset(seed=seed)."
         ) from None
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise _misshapen("reset", result, "(obs, info)")
-    return _keep(result[0]), _keep(result[1]["action_mask"]) if "action_mask" in result[1] else None
-
-
-def _keep(value: Any) -> Any:
-    """Copy on receipt, since an environment may write over what it returned."""
-    return value.copy() if type(value) is np.ndarray else deepcopy(value)
-
-
-def _given(masks: Sequence[Any]) -> Sequence[Any] | None:
-    for mask in masks:
-        if mask is not None:
-            return masks
-    return None
-
-
-def _rows(batch: Any) -> Iterable[Any]:
-    """Split a batch of actions into one action for each copy."""
-    if isinstance(batch, dict):
-        return [dict(zip(batch, row, strict=True)) for row in _rows(tuple(batch.values()))]
-    return zip(*map(_rows, batch), strict=True) if isinstance(batch, tuple) else batch
-
-
-def _misshapen(method: str, result: Any, expected: str) -> WorldError:
-    parts = result if isinstance(result, tuple) else [result]
-    got = ", ".join(type(part).__name__ for part in parts)
-    return WorldError(f"The environment's {method}() returned ({got}). In Gymnasium it returns {expected}.")
+        raise misshapen("Gymnasium", "reset", result, "(obs, info)")
+    return keep(result[0]), keep(result[1]["action_mask"]) if "action_mask" in result[1] else None

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sandlot.bridges.values import read_masks, read_rewards
 from sandlot.core.environment import Endings, Reports, Step
-from sandlot.core.errors import SpaceError, WorldError
-from sandlot.core.masks import read_mask
 from sandlot.core.specs import BehaviorSpec
 
 BEHAVIOR = "agent"
@@ -28,12 +27,7 @@ class StepBuilder:
 
     def rewards(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
         """Copy one reward for each copy into a [N] array."""
-        try:
-            # Asking for floats at once would turn None into NaN.
-            return np.array(values).astype(np.float64, casting="safe", copy=False).reshape(len(self.everyone))
-        except (TypeError, ValueError):
-            # Numbers mixed with arrays of one number are fine.
-            return np.array([_reward(value) for value in values]).reshape(len(self.everyone))
+        return read_rewards(values).reshape(len(self.everyone))
 
     def endings(
         self,
@@ -79,27 +73,9 @@ class StepBuilder:
         return {BEHAVIOR: Step(endings, Reports(slot, obs, mask, reward, zeros, elapsed, slot, team, group))}
 
     def _mask(self, masks: Sequence[Any] | None) -> np.ndarray | None:
-        if masks is None or not self.reads_masks:
-            return None
-        allowed = np.ones((len(masks), sum(self.spec.branches)), bool)
-        for row, given in zip(allowed, masks, strict=True):
-            if given is not None:
-                try:
-                    row[:] = read_mask(given, self.spec.branches)
-                except SpaceError as error:
-                    raise SpaceError(
-                        f"In info['action_mask']: {error} Set info_masks=false to ignore it."
-                    ) from None
-        return allowed
+        return read_masks(masks, self.spec.branches) if masks is not None and self.reads_masks else None
 
 
 def take(obs: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
     """Copy some rows of every observed array."""
     return {name: values[rows] for name, values in obs.items()}
-
-
-def _reward(value: Any) -> float:
-    try:
-        return float(np.asarray(value).item())
-    except (TypeError, ValueError):
-        raise WorldError(f"The environment gave the reward {value!r}. A reward is one number.") from None

@@ -1,23 +1,22 @@
 """Gymnasium environments as a source of experience: an id, a factory, or one that is ready made."""
 
-import inspect
-import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
+from sandlot.bridges.factory import Factory, first_seed, refuse_parameters
 from sandlot.bridges.gym_copies import GymCopies
 from sandlot.bridges.gym_spaces import ImageLayout, to_spec
 from sandlot.bridges.gym_steps import StepBuilder
 from sandlot.bridges.gym_vector import GymVector, declared_mode
 from sandlot.core.environment import Environment
-from sandlot.core.errors import SettingsError, SpaceError, suggest
+from sandlot.core.errors import SettingsError, SpaceError
 
 AnyEnv = gymnasium.Env | VectorEnv
 
@@ -34,7 +33,7 @@ class GymSource:
 
     def __init__(
         self,
-        target: str | Callable[..., AnyEnv] | AnyEnv,
+        target: str | Callable[..., AnyEnv] | Factory | AnyEnv,
         parameters: Mapping[str, Any] | None = None,
         *,
         image_layout: ImageLayout | None = None,
@@ -43,19 +42,17 @@ class GymSource:
         self.ready_made = isinstance(target, AnyEnv)
         self.longest_episode: int | None = None
         """The declared `max_episode_steps`, which is known once a copy has been opened."""
-        self._target = target
-        self._parameters = dict(parameters or {})
+        self._target: Any = target
         self._image_layout = image_layout
         self._info_masks = info_masks
-        self._made: WeakValueDictionary[int, AnyEnv] = WeakValueDictionary()
-        if self.ready_made and self._parameters:
-            raise SettingsError("world.* goes to a constructor, but this environment is already made.")
-        if callable(target) and not self.ready_made:
-            _check_arguments(target, self._parameters)
+        if self.ready_made:
+            refuse_parameters(parameters)
+        elif isinstance(target, str):
+            self._target = Factory(partial(_make_id, target), parameters, target)
+        elif callable(target):
+            self._target = Factory(target, parameters)
 
     def open(self, copies: int, seed: int | np.random.SeedSequence) -> Environment:
-        # Copy i gets this plus i. It is hashed so that runs share no stream, and small enough for any seeder.
-        first_seed = int(np.random.default_rng(seed).integers(2**30))
         owned = not self.ready_made
         with ExitStack() as unless_opened:
 
@@ -69,7 +66,7 @@ class GymSource:
                 builder = self._builder(
                     (first.single_observation_space, first.single_action_space), first.num_envs
                 )
-                opened = _open_vector(first, builder, first_seed, owned)
+                opened = _open_vector(first, builder, first_seed(seed), owned)
             else:
                 builder = self._builder(_spaces(first), copies if owned else 1)
                 envs = [first, *(make() for _ in builder.everyone[1:])]
@@ -78,7 +75,7 @@ class GymSource:
                         raise SpaceError(
                             f"Copies differ in their spaces: {_spaces(first)} and {_spaces(env)}."
                         )
-                opened = GymCopies(envs, builder, first_seed, owned)
+                opened = GymCopies(envs, builder, first_seed(seed), owned)
             unless_opened.pop_all()
         return opened
 
@@ -86,18 +83,11 @@ class GymSource:
         return StepBuilder(to_spec(*spaces, self._image_layout), copies, self._info_masks)
 
     def _make(self) -> AnyEnv:
-        target: Any = self._target
-        env = _make_id(target, self._parameters) if isinstance(target, str) else target(**self._parameters)
+        env = self._target.make()
         if not isinstance(env, AnyEnv):
             raise SettingsError(
-                f"{_name(target)} returned a {type(env).__name__}. A target is an Agent or Arena class, "
-                "or a function or class that returns a Gymnasium environment."
+                f"{self._target.name} returned a {type(env).__name__}, which is no Gymnasium environment."
             )
-        if id(env.unwrapped) in self._made:
-            raise SettingsError(
-                f"{_name(target)} returned the same environment twice. Make a new one on every call."
-            )
-        self._made[id(env.unwrapped)] = env.unwrapped
         return env
 
 
@@ -130,7 +120,7 @@ def _open_vector(env: VectorEnv, builder: StepBuilder, seed: int, owned: bool) -
     return GymVector(env, builder, seed, owned)
 
 
-def _make_id(env_id: str, parameters: dict[str, Any]) -> gymnasium.Env:
+def _make_id(env_id: str, /, **parameters: Any) -> gymnasium.Env:
     try:
         return _unchecked(gymnasium.make(env_id, **{"disable_env_checker": True, **parameters}))
     except gymnasium.error.DependencyNotInstalled as error:
@@ -142,13 +132,6 @@ def _make_id(env_id: str, parameters: dict[str, Any]) -> gymnasium.Env:
         if not env_id.startswith(f"{getattr(error.__cause__, 'name', None)}:"):
             raise
         raise SettingsError(f"gym:{env_id}: {error}") from None
-    except TypeError as error:
-        refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if not refused or refused[1] not in parameters:
-            raise
-        raise SettingsError(
-            f"world.{refused[1]}: the constructor of {env_id} has no such argument."
-        ) from None
 
 
 def _unchecked(env: gymnasium.Env) -> gymnasium.Env:
@@ -158,22 +141,5 @@ def _unchecked(env: gymnasium.Env) -> gymnasium.Env:
     return env.env if isinstance(env, OrderEnforcing) else env
 
 
-def _check_arguments(factory: Callable[..., Any], parameters: dict[str, Any]) -> None:
-    try:
-        signature = inspect.signature(factory)
-    except ValueError:
-        return  # native code may not tell
-    try:
-        signature.bind(**parameters)
-    except TypeError as error:
-        unknown = [name for name in parameters if name not in signature.parameters]
-        hint = suggest(unknown[0], signature.parameters) if unknown else "Pass arguments as world.NAME."
-        raise SettingsError(f"Cannot call {_name(factory)}: {error}. {hint}") from None
-
-
 def _spaces(env: gymnasium.Env) -> tuple[Any, Any]:
     return getattr(env, "observation_space", None), getattr(env, "action_space", None)
-
-
-def _name(factory: Any) -> str:
-    return getattr(factory, "__name__", repr(factory))

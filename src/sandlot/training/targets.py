@@ -2,14 +2,18 @@
 
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, Protocol
 
 import sandlot
+from sandlot.bridges.factory import Factory, refuse_parameters
+from sandlot.bridges.zoo_names import constructor_in, find_game
 from sandlot.core.environment import Environment
 from sandlot.core.errors import SettingsError, suggest
 from sandlot.core.installed import is_installed
@@ -17,7 +21,7 @@ from sandlot.training import user_code
 from sandlot.training.settings import RunSettings
 from sandlot.worlds import BUILT_IN
 
-FORMS = f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class or gym:ENV_ID."
+FORMS = f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class, gym:ENV_ID or pettingzoo:MODULE."
 MOST_PYTHON_COPIES = 2**14
 
 
@@ -54,7 +58,7 @@ class Target:
     shares: Mapping[str, float] = field(default_factory=dict)
     """Each behaviour's expected share of a world's decisions."""
     arena_steps: int | None = None
-    """An arena's `max_step`, where 0 is no limit. None if the target is no arena."""
+    """An arena's `max_step`, where 0 is no limit. None if the target has no matches that end for all."""
 
     def at_least_an_episode(self, steps: int) -> int:
         """Raise a number of steps to the declared length of an episode. Call it after `open`."""
@@ -93,12 +97,15 @@ def find_target(target: Any, settings: RunSettings, heuristics: bool = False) ->
 
     With `heuristics`, a world's are compiled too.
     """
-    if isinstance(target, str) and target.startswith("gym:"):
-        return _from_gymnasium(target.removeprefix("gym:"), target.rpartition(":")[2], target, {}, settings)
     address: str | None
-    if isinstance(target, str):
+    if isinstance(target, str) and target.startswith("gym:"):
+        return _from_bridge(target.removeprefix("gym:"), target.rpartition(":")[2], target, {}, settings)
+    if isinstance(target, str) and target.startswith("pettingzoo:"):
+        found, name, address, files = _find_game(target.removeprefix("pettingzoo:"))
+    elif isinstance(target, str):
         where, _, name = BUILT_IN.get(target, target).rpartition(":")
-        found, address, files = _import(target, where, name)
+        found, address, files = _member(_import(target, where), where, name)
+        address = target if target in BUILT_IN else address
     else:
         found, (address, files) = target, _locate(target)
         name = getattr(found, "__name__", type(found).__name__)
@@ -109,9 +116,9 @@ def find_target(target: Any, settings: RunSettings, heuristics: bool = False) ->
     if not isinstance(found, type) and hasattr(found, "behaviors") and hasattr(found, "step"):
         if settings.world or settings.compiled not in (None, found.compiled):
             raise SettingsError("world.* and compiled cannot change an Environment that is already open.")
-        _refuse_gymnasium_settings(name, settings)
+        _refuse_bridge_settings(name, settings)
         return Target(_ReadyMade(found), name, address, digests, "never")
-    return _from_gymnasium(found, name, address, digests, settings)
+    return _from_bridge(found, name, address, digests, settings)
 
 
 def digest(file: Path) -> str:
@@ -119,9 +126,12 @@ def digest(file: Path) -> str:
 
 
 def _is_world(found: Any) -> bool:
-    # Asking by module keeps Numba out of a Gymnasium run.
-    bases = found.__mro__ if isinstance(found, type) else ()
-    return any(base.__module__.startswith("sandlot.simulation.") for base in bases)
+    return _comes_from(found, "sandlot.simulation.")
+
+
+def _comes_from(cls: Any, package: str) -> bool:
+    # Asking by module imports nothing, which keeps Numba and PettingZoo out of a Gymnasium run.
+    return isinstance(cls, type) and any(base.__module__.startswith(package) for base in cls.__mro__)
 
 
 def _from_world(
@@ -130,39 +140,65 @@ def _from_world(
     from sandlot.simulation.arena import Arena
     from sandlot.simulation.world import World
 
-    _refuse_gymnasium_settings(name, settings)
+    _refuse_bridge_settings(name, settings)
     world = World(cls, settings.compiled, settings.world, heuristics)
     arena_steps = cls.max_step if issubclass(cls, Arena) else None
     return Target(world, name, address, files, "anytime", world.behavior_names, world.shares, arena_steps)
 
 
-def _refuse_gymnasium_settings(name: str, settings: RunSettings) -> None:
+def _refuse_bridge_settings(name: str, settings: RunSettings) -> None:
     if settings.image_layout or not settings.info_masks:
         setting = "image_layout" if settings.image_layout else "info_masks"
-        raise SettingsError(f"{setting} is for Gymnasium environments, and {name} is not one. Leave it out.")
+        raise SettingsError(
+            f"{setting} is for Gymnasium and PettingZoo environments, and {name} is not one. Leave it out."
+        )
 
 
-def _from_gymnasium(
+def _from_bridge(
     found: Any, name: str, address: str | None, files: dict[str, str], settings: RunSettings
 ) -> Target:
-    from sandlot.bridges.gymnasium import GymSource, name_of
+    """`found` is a Gymnasium id, or a Gymnasium or PettingZoo environment, or something that makes one."""
+    from sandlot.bridges.gymnasium import AnyEnv, GymSource, name_of
 
-    source = GymSource(
-        found, settings.world, image_layout=settings.image_layout, info_masks=settings.info_masks
-    )
     if _is_world(type(found)):
         raise SettingsError(f"The target is an instance of {name}. Pass the class itself.")
-    if not (source.ready_made or callable(found) or isinstance(found, str)):
+    ready_made = isinstance(found, AnyEnv) or _comes_from(type(found), "pettingzoo.")
+    if not (ready_made or callable(found) or isinstance(found, str)):
         raise SettingsError(f"Cannot train on a {type(found).__name__}. {FORMS}")
     if settings.compiled:
         raise SettingsError(f"compiled is true, but {name} is not an Agent or Arena class. Leave it out.")
-    if source.ready_made:
-        return Target(source, name_of(found), address, files, "afterwards")
-    return Target(source, name, address, files)
+    sample = found
+    if ready_made:
+        refuse_parameters(settings.world)
+    elif callable(found):
+        found = Factory(found, settings.world, name)
+        sample = found.peek()  # only the environment tells which library it is of
+
+    evaluable: Literal["anytime", "afterwards"] = "afterwards" if ready_made else "anytime"
+    options: dict[str, Any] = {"image_layout": settings.image_layout, "info_masks": settings.info_masks}
+    if _comes_from(type(sample), "pettingzoo."):
+        from sandlot.bridges.pettingzoo import ZooSource
+
+        game = ZooSource(found, **options)
+        name = getattr(found, "metadata", {}).get("name", name)
+        return Target(game, name, address, files, evaluable, list(game.shares), game.shares, arena_steps=0)
+    source = GymSource(found, settings.world, **options)
+    return Target(source, name_of(found) if ready_made else name, address, files, evaluable)
 
 
-def _import(target: str, where: str, name: str) -> tuple[Any, str, list[Path]]:
-    """Return the object that `where:name` stands for, its address and its source files."""
+def _find_game(name: str) -> tuple[Any, str, str, list[Path]]:
+    """Return the constructor, short name, address and source files of what follows `pettingzoo:`."""
+    path = Path(*name.split("."))
+    if name.endswith(".py") or Path(f"{path}.py").is_file() or (path / "__init__.py").is_file():
+        module = _import("", name)
+        found, address, files = _member(module, name, constructor_in(module))
+        return found, Path(name).stem if name.endswith(".py") else path.name, address, files
+    found, full_name = find_game(name)
+    return found, re.split("[./:]", full_name)[-1], f"pettingzoo:{full_name}", []
+
+
+def _import(target: str, where: str) -> ModuleType:
+    """Run the file, or import the module, that comes before a target's last colon."""
     if target.endswith(".py"):
         raise SettingsError(f"The target {target!r} names no class. Write it as {target}:Class.")
     if where.endswith(".py"):
@@ -172,13 +208,15 @@ def _import(target: str, where: str, name: str) -> tuple[Any, str, list[Path]]:
             raise SettingsError(
                 f"There is no file {file}. {suggest(file.name, neighbours) if neighbours else FORMS}"
             )
-        module = user_code.import_file(file)
-    elif all(part.isidentifier() for part in where.split(".")):
-        module = user_code.import_module(where)
-    else:
-        nearest = suggest(target, BUILT_IN)
-        raise SettingsError(f"There is no target {target!r}. {f'{nearest} ' * nearest.endswith('?')}{FORMS}")
+        return user_code.import_file(file)
+    if all(part.isidentifier() for part in where.split(".")):
+        return user_code.import_module(where)
+    nearest = suggest(target, BUILT_IN)
+    raise SettingsError(f"There is no target {target!r}. {f'{nearest} ' * nearest.endswith('?')}{FORMS}")
 
+
+def _member(module: ModuleType, where: str, name: str) -> tuple[Any, str, list[Path]]:
+    """Return the object that `where:name` stands for, its address and its source files."""
     found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):
@@ -186,7 +224,7 @@ def _import(target: str, where: str, name: str) -> tuple[Any, str, list[Path]]:
             raise SettingsError(f"{where} has no {name!r}. {suggest(name, own)}")
         found = getattr(found, part)
     file = Path(getattr(module, "__file__", None) or sandlot.__file__)
-    address = target if is_installed(file) and not where.endswith(".py") else f"{file}:{name}"
+    address = f"{where if is_installed(file) and not where.endswith('.py') else file}:{name}"
     return found, address, [*user_code.imported_files(), *([file] if file.is_file() else [])]
 
 
