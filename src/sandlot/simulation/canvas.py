@@ -9,6 +9,7 @@ import numpy as np
 
 from sandlot.core.errors import WorldError
 from sandlot.simulation.colors import Color, pack
+from sandlot.simulation.fields import NUMBER
 from sandlot.simulation.raster import FAR, paint_bar, paint_block, paint_disc, paint_polygon
 
 if TYPE_CHECKING:
@@ -67,9 +68,11 @@ class Canvas:
     def rect(self, x: float, y: float, width: float, height: float, color: Color, angle: float = 0.0) -> None:
         """A rectangle with its centre at (x, y), turned counter-clockwise by `angle` radians."""
         packed, (column, row) = pack(color), self._place(x, y)
-        if width >= 0 and height >= 0 and math.isfinite(column + row + angle):
+        if width >= 0 and height >= 0 and math.isfinite(column + row + float(angle)):
             turn = float(angle) - self._angle
             along, across = self._length(width, 1.0) / 2, self._length(height, 1.0) / 2
+            if max(along, across) < _DOT:  # turned, it could slip between the pixels' centres
+                turn = 0.0
             paint_bar(
                 self.pixels, (column, row), (math.cos(turn), -math.sin(turn)), -along, along, across, packed
             )
@@ -106,7 +109,7 @@ class Canvas:
         By default they are white or black, whichever stands out, and `size`, their height, suits the picture.
         """
         if _as_python:
-            packed, height = None if color is None else pack(color), size and size * self._scale
+            packed, height = None if color is None else pack(color), size and float(size) * self._scale
             self.captions.append(Caption(*self._place(x, y), str(text), packed, height))
 
     def _skip_text(self) -> None:
@@ -138,7 +141,7 @@ class Canvas:
 
     def _add_corners(self, xs: list[float], ys: list[float], *points: Any) -> None:
         for point in points:
-            if len(point) != 2:
+            if isinstance(point, NUMBER) or len(point) != 2:
                 raise WorldError(f"canvas.polygon takes points of the form (x, y), but got {point!r}.")
             column, row = self._place(point[0], point[1])
             if math.isfinite(column + row):

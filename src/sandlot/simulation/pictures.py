@@ -32,7 +32,7 @@ class Painter:
         """Return uint8 [height, width, 3]."""
         canvas = self._canvas = self._canvas or self._new_canvas(arena)
         canvas.clear()
-        arena.draw(canvas)
+        _draw(arena, canvas)
         fine = canvas.pixels.astype("<i4", copy=False)
         image = Image.frombuffer("RGBX", fine.shape[::-1], fine.data, "raw", "RGBX", 0, 1)
         image = image.reduce(_FINER).convert("RGB")
@@ -44,7 +44,7 @@ class Painter:
         if isinstance(self._size, tuple):
             width, height = self._size
         else:
-            arena.draw(probe := Canvas(1, 1))
+            _draw(arena, probe := Canvas(1, 1))
             width = max(1, round(self._size * min(probe.aspect, 1.0)))
             height = max(1, round(self._size / max(probe.aspect, 1.0)))
         return Canvas(width * _FINER, height * _FINER)
@@ -59,6 +59,13 @@ def check_size(size: Any) -> int | tuple[int, int]:
             f"size is {size!r}. Give pixels from 1 to {MAX_SIDE}: one number, or (width, height)."
         )
     return (int(sides[0]), int(sides[1])) if isinstance(size, tuple | list) else int(size)
+
+
+def _draw(arena: Arena, canvas: Canvas) -> None:
+    """Being watched must not change a world, even if its drawing uses random numbers."""
+    draws = arena.rng._draws
+    arena.draw(canvas)
+    arena.rng._draws = draws
 
 
 def _write(image: Image.Image, caption: Caption) -> None:

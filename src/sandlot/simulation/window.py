@@ -11,7 +11,8 @@ import numpy as np
 from sandlot.core.errors import SandlotError
 from sandlot.simulation.keyboard import KEYS, Keys
 
-FRAME = 1 / 60
+MOST_FPS = 60.0
+FRAME = 1 / MOST_FPS
 _OTHER_NAMES = {"return": "enter"} | {
     f"{side} {key}": key for side in ("left", "right") for key in ("shift", "ctrl")
 }
@@ -27,6 +28,8 @@ class WindowClosed(BaseException):
 
 class Window:
     """It takes the size of the first picture, and can be resized. Escape closes it."""
+
+    most_fps = MOST_FPS
 
     def __init__(self, title: str = "Sandlot") -> None:
         self._pygame = _start_pygame()
