@@ -3,9 +3,11 @@ import pytest
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.ppo import PPO
 from sandlot.learning.registry import algorithm_from
+from sandlot.training.census import Census
 from sandlot.training.defaults import default_copies, default_steps, resolve
 
 SPEC = BehaviorSpec.of(4, branches=(2,))
+ONE = Census.full(1)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -16,7 +18,7 @@ def test_resolved_settings_are_complete_valid_and_final(compiled, steps):
     assert None not in saved.values()
     assert algorithm_from(saved) == resolved
     assert resolve(resolved, SPEC, not compiled, 777) == resolved
-    assert default_copies(compiled, 1, steps, resolved) == default_copies(compiled, 1, steps, PPO()) >= 1
+    assert default_copies(compiled, ONE, steps, resolved) == default_copies(compiled, ONE, steps, PPO()) >= 1
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -43,8 +45,20 @@ def test_more_inputs_get_wider_networks_and_more_actions_less_noise():
 
 def test_a_world_with_many_agents_gets_fewer_copies():
     algorithm = PPO(rollout_steps=8192)
-    assert [default_copies(True, agents, 10**6, algorithm) for agents in (1, 4, 1000)] == [128, 32, 1]
-    assert default_copies(False, 1, 10**6, algorithm) == 32
+    assert [default_copies(True, Census.full(agents), 10**6, algorithm) for agents in (1, 4, 1000)] == [
+        128,
+        32,
+        1,
+    ]
+    assert default_copies(False, ONE, 10**6, algorithm) == 32
+
+
+@pytest.mark.parametrize(
+    ("census", "copies"),
+    [(Census(32, 8, 8), 16), (Census(8, 8, 2), 64), (Census(8, 8, 1), 64), (Census(512, 2, 2), 4)],
+)
+def test_copies_fill_a_batch_as_far_as_the_rollout_has_room_for_their_agents(census, copies):
+    assert default_copies(True, census, 10**6, PPO(rollout_steps=8192)) == copies
 
 
 def test_huge_observations_get_a_rollout_that_fits_in_memory():

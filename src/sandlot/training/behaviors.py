@@ -44,7 +44,7 @@ class Behavior:
         means = {name: self.mean(name) for name in self._totals if self.grouped or name != "group_return"}
         metrics = {"episodes": self.episodes, **means}
         self._begin_epoch()
-        return metrics | ({"updates": self.trainee.updates, **self.trainee.losses} if self.trainee else {})
+        return metrics | (self.trainee.metrics if self.trainee else {})
 
     def warn_if_untrained(self, name: str) -> None:
         if self.trainee and not self.trainee.updates:

@@ -5,6 +5,7 @@ import math
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.networks import Inputs
 from sandlot.learning.ppo import PPO
+from sandlot.training.census import Census
 
 
 def default_steps(compiled: bool) -> int:
@@ -12,14 +13,20 @@ def default_steps(compiled: bool) -> int:
     return 1_000_000 if compiled else 500_000
 
 
-def default_copies(compiled: bool, agents_per_copy: int, steps: int, algorithm: PPO) -> int:
+def default_copies(compiled: bool, census: Census, steps: int, algorithm: PPO) -> int:
     """Return how many copies of the world to run."""
     rollout_steps = _rollout_steps(algorithm, compiled, steps)
     # 64 decisions each let advantages look well ahead. In a small rollout, variety is worth half of that.
     agents = max(rollout_steps // 64, min(rollout_steps // 32, 16))
     # An uncompiled copy may be costly to make, and a few dozen already hide the cost of calling the policy.
     agents = min(agents, 1024 if compiled else 32)
-    return max(1, agents // max(1, agents_per_copy))
+    copies = min(
+        agents / census.deciding,
+        # Where agents take turns, full batches are worth a shorter look ahead, down to 16 decisions.
+        max(agents, rollout_steps // 16) / census.living,
+        max(agents, rollout_steps // 4) / census.slots,  # in case trained agents fill the spare slots
+    )
+    return max(1, math.floor(copies))
 
 
 def resolve(algorithm: PPO, spec: BehaviorSpec, compiled: bool, steps: int) -> PPO:

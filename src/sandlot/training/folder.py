@@ -90,7 +90,7 @@ def check_out(out: Path, force: bool) -> None:
         raise CheckpointError(f"{out} is a file. A run needs a folder.")
     if not force and any(out.iterdir()):
         raise CheckpointError(
-            f"{out} already exists. Choose another folder, or replace its run with --force."
+            f"{out} already exists. Choose another folder, or replace its run with --force or force=True."
         )
     if (out / RECORD).exists():
         read_json(Record, out / RECORD)

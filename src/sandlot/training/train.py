@@ -8,11 +8,12 @@ import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sandlot.core.errors import SettingsError
+from sandlot.training.census import take_census
 from sandlot.training.fixed import is_heuristic
 from sandlot.training.folder import RunFolder, check_out
 from sandlot.training.progress import display, short
@@ -21,6 +22,9 @@ from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.settings import Plan, RunSettings
 from sandlot.training.targets import FORMS, Target, find_target
 from sandlot.training.user_code import refuse_while_importing
+
+if TYPE_CHECKING:
+    from sandlot.training.roster import Roster
 
 log = logging.getLogger("sandlot")
 
@@ -91,7 +95,7 @@ def _train(
     from sandlot.training.roster import Roster
 
     roster = Roster(algorithm, asked, target.shares)
-    plan = _plan(asked, seed, target, roster.leading)
+    plan = _plan(asked, seed, target, roster)
     with target.open(plan.copies, derive(seed, "training")) as env:
         if asked.copies not in (None, env.copies):
             raise SettingsError(
@@ -111,7 +115,7 @@ def _train(
             return epochs.run(show)
 
 
-def _plan(asked: RunSettings, seed: int, target: Target, algorithm: Any) -> Plan:
+def _plan(asked: RunSettings, seed: int, target: Target, roster: Roster) -> Plan:
     """Choose every setting that was left open."""
     from sandlot.training import defaults
 
@@ -120,7 +124,8 @@ def _plan(asked: RunSettings, seed: int, target: Target, algorithm: Any) -> Plan
     chosen: dict[str, Any] = {
         "steps": steps,
         "seed": seed,
-        "copies": defaults.default_copies(compiled, target.source.agents_per_copy, steps, algorithm),
+        "copies": asked.copies
+        or defaults.default_copies(compiled, take_census(target, roster.fixed), steps, roster.leading),
         "epoch_steps": min(math.ceil(steps / 20), 1_000_000 if compiled else 20_000),
         "eval_episodes": 32 if compiled else 10,
         # A run that waits for a return loses more by noticing late than by looking often.

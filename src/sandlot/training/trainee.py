@@ -40,6 +40,10 @@ class Trainee:
         self.experience = Experience(learner.spec, algorithm.rollout_steps)
         self._algorithm = algorithm
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {"updates": self.updates, **self.losses}
+
     def act(self, step: Step, progress: float | None = None) -> Actions:
         """Record a step and answer it. `progress` is the share of the run that is over, if not our own."""
         self.experience.observe(step)
