@@ -6,7 +6,7 @@ It is used again afterwards, and higher slots may appear at any time. `N` is the
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -22,13 +22,21 @@ class Reports:
     mask: np.ndarray | None  # [N, sum(branches)] bool, true = allowed; None allows everything
     reward: np.ndarray  # [N] float64, since the last decision, or else since the episode began
     group_reward: np.ndarray  # [N] float64, likewise
-    elapsed: np.ndarray  # [N] float64, ticks, likewise
+    elapsed: np.ndarray  # [N] float64, ticks or the time on the world's own clock, likewise
     copy: np.ndarray  # [N] int, which copy of the environment the agent lives in
     team: np.ndarray  # [N] int
     group: np.ndarray  # [N] int, shared by agents that earn group rewards together; -1 for none
 
     def __len__(self) -> int:
         return len(self.slot)
+
+    def select(self, rows: np.ndarray) -> Self:
+        """Copy some rows, given by their numbers or by a boolean mask."""
+        columns = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "obs"}
+        return type(self)(
+            obs={name: values[rows] for name, values in self.obs.items()},
+            **{name: None if values is None else values[rows] for name, values in columns.items()},  # type: ignore[arg-type]
+        )
 
 
 @dataclass(slots=True)

@@ -21,6 +21,8 @@ class Box:
     """Actions only: (low, high) for each element in flat order. None passes an element on unscaled."""
     image: Literal["hwc", "chw"] | None = None
     """Observations only: the order of an image's axes. An image is uint8, and 255 means 1."""
+    entities: bool = False
+    """Observations only: whether each row describes one thing, in a list padded with rows of zeros."""
     kind: Literal["box"] = "box"
 
     @property
@@ -28,7 +30,7 @@ class Box:
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        kind = f"{self.image} image" if self.image else self.dtype
+        kind = f"{self.image} image" if self.image else "entity list" if self.entities else self.dtype
         bounds = ", ".join("none" if pair is None else f"{pair[0]:g} to {pair[1]:g}" for pair in self.bounds)
         return f"{kind} of shape {self.shape}" + (f" with bounds [{bounds}]" if bounds else "")
 

@@ -28,15 +28,23 @@ class BehaviorSpec:
 
     @classmethod
     def of(
-        cls, observations: int, continuous: int = 0, branches: tuple[int, ...] = (), decision_period: int = 1
+        cls,
+        observations: int | Space,
+        continuous: int = 0,
+        branches: tuple[int, ...] = (),
+        decision_period: int = 1,
     ) -> BehaviorSpec:
-        """Describe an agent with one observation vector and continuous actions in [-1, 1]."""
+        """Describe an agent whose continuous actions lie in [-1, 1]. A number stands for a vector."""
         box = Box((continuous,), bounds=((-1.0, 1.0),) * continuous)
         choices = Choices(() if len(branches) == 1 else (len(branches),), branches, (0,) * len(branches))
         actions: Space = choices if branches else box
         if continuous and branches:
             actions = Composite((box, choices), ("continuous", "discrete"))
-        return cls(Box((observations,)), actions, decision_period)
+        return cls(
+            observations if isinstance(observations, Space) else Box((observations,)),
+            actions,
+            decision_period,
+        )
 
     @cached_property
     def observations(self) -> dict[str, Leaf]:
@@ -93,6 +101,18 @@ class BehaviorSpec:
             for pair in box.bounds or (None,) * box.size
         ]
         return np.array(rows).T
+
+
+def misfit(made_for: BehaviorSpec, given: BehaviorSpec) -> str | None:
+    """Say how a behaviour's arrays differ from those that a policy was made for. Names match in any order."""
+    shapes = [{name: leaf.shape for name, leaf in spec.observations.items()} for spec in (made_for, given)]
+    if shapes[0] != shapes[1]:
+        return f"it was made for observations of shapes {shapes[0]}, but the agent has {shapes[1]}."
+    sizes = [
+        f"{spec.continuous_size} continuous actions and branches {spec.branches}"
+        for spec in (made_for, given)
+    ]
+    return None if sizes[0] == sizes[1] else f"it was made for {sizes[0]}, but the agent has {sizes[1]}."
 
 
 def _decode(space: Space, columns: dict[type, np.ndarray], batch: bool) -> Any:

@@ -2,56 +2,102 @@
 
 from __future__ import annotations
 
-from collections import deque
+import contextlib
+import difflib
+import time
+from collections import defaultdict, deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
+import sandlot
 from sandlot.core.checks import check_steps
-from sandlot.core.environment import Actor, Step
+from sandlot.core.environment import Actor
 from sandlot.core.errors import SettingsError, WorldError, suggest
 from sandlot.core.returns import Returns
+from sandlot.core.specs import BehaviorSpec
+from sandlot.core.statistics import Summary
 from sandlot.simulation import tick
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.arena import Arena
-from sandlot.simulation.engine import Engine, Seed, logger
+from sandlot.simulation.copies import arena_class
+from sandlot.simulation.engine import Engine, Seed
+from sandlot.simulation.guests import Guests
+from sandlot.simulation.pilots import Heuristic, Pilot
+from sandlot.simulation.policies import as_policy, check_policy
 
+A = TypeVar("A", bound=Agent)
 KEPT_RETURNS = 10_000
+HEURISTIC = "heuristic"
+_PHASES = {tick.OPEN: "observe", tick.CLOSE: "act", tick.SETTLE: "act", tick.RESET: "act"}
+
+
+class Coach(Protocol):
+    """What an academy needs of a trainer."""
+
+    def actor_for(self, name: str, spec: BehaviorSpec, model: Any) -> Actor | None:
+        """Take a behaviour on, or return None to leave it to its model or heuristic."""
+
+    def close(self) -> None: ...
+
+
+class Game(Arena):
+    """The arena of an academy that has no world."""
 
 
 class Academy:
-    """Holds `copies` of a world, and ticks them all together.
+    """Holds `copies` of a world, or agents that a game adds, and ticks them all together.
 
-    `policies` is one policy for all behaviours, or some by behaviour name. The rest act by `heuristic`.
-    `compiled=None` compiles the world if it can, True insists, and False runs it as Python.
+    A behaviour is driven by `trainer` if there is one, else by its policy, else by `heuristic`. `policies`
+    is one policy for all behaviours, or some by behaviour name: a run's path, what `sandlot.load`
+    returns, or "heuristic". `compiled=None` compiles the world if it can, True insists, and False runs
+    it as Python. `timed` adds each hook to `timings`.
     """
 
     def __init__(
         self,
-        world: type[Agent] | type[Arena],
+        world: type[Agent] | type[Arena] | None = None,
         copies: int = 1,
         seed: Seed = 0,
         compiled: bool | None = None,
-        policies: Mapping[str, Actor] | Actor | None = None,
+        policies: Any = None,
+        trainer: Any = None,
         parameters: Mapping[str, Any] | None = None,
+        timed: bool = False,
     ) -> None:
-        self._engine = engine = Engine(world, copies, seed, compiled, parameters or {}, interactive=True)
-        if policies is None or isinstance(policies, Mapping):
-            self._policies = dict(policies or {})
-        else:
-            self._policies = dict.fromkeys(engine.behaviors, policies)
-        for name, policy in self._policies.items():
-            if name not in engine.behaviors:
-                raise SettingsError(f"There is no behaviour {name!r}. {suggest(name, engine.behaviors)}")
-            if not hasattr(policy, "act"):
-                raise SettingsError(f"The policy for {name} is {policy!r}. Pass what `sandlot.load` returns.")
-        for name, behavior in engine.behaviors.items():
-            behavior.decisions.by_heuristic = name not in self._policies
-        self._unchecked = set(engine.behaviors)
-        self._running = {name: Returns() for name in engine.behaviors}
-        self._busy = False
+        cls = arena_class(Game if world is None else world, may_be_empty=True)
+        if not cls._declarations:
+            if compiled or copies != 1:
+                raise SettingsError(
+                    "Agents that a game adds run as Python, in one copy. Leave out compiled and copies."
+                )
+            compiled = False
+        self._engine = Engine(cls, copies, seed, compiled, parameters or {}, interactive=True, timed=timed)
+        self._guests = Guests(self._engine.copies)
+        named = isinstance(policies, Mapping)
+        self._for_all = None if named else policies
+        self._policies = {name: _as_model(each, name) for name, each in policies.items()} if named else {}
+        declared = self._engine.routes.types
+        for name in declared if policies is not None and not named else ():
+            self._policies[name] = HEURISTIC if declared[name] == HEURISTIC else _as_model(policies, name)
+        for name, policy in self._policies.items() if declared else ():
+            if name not in declared:
+                raise SettingsError(f"There is no behaviour {name!r}. {suggest(name, declared)}")
+            if declared[name] == HEURISTIC and policy is not HEURISTIC:
+                raise SettingsError(f"{name} has behavior_type 'heuristic', so it takes no policy.")
+        self.trainer: Any = _as_coach(trainer)
         self.ticks = 0
-        self.returns = {name: deque[float](maxlen=KEPT_RETURNS) for name in engine.behaviors}
+        self.returns: dict[str, deque[float]] = {}
         """The returns of the latest finished episodes, by behaviour."""
+        self.group_returns: dict[str, deque[float]] = {}
+        """What the group earned in each of those episodes."""
+        self._running: dict[str, Returns] = {}
+        for name in declared:
+            self._count_returns(name)
+        self._drivers: dict[str, Actor] = {}
+        self._statistics: dict[str, Summary] = {}
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._obstacle = ""  # why it cannot step now
+        self._in_hooks = False
 
     @property
     def compiled(self) -> bool:
@@ -66,6 +112,38 @@ class Academy:
         """Every agent that is alive, enabled or not, arena by arena. Their fields can be read and set."""
         return [agent for arena in self.arenas for agent in arena._everyone if agent._life.taken]
 
+    @property
+    def statistics(self) -> dict[str, Summary]:
+        """All that the arenas have recorded, by name."""
+        for name, new in self._engine.copies._shared_recorder.take().items():
+            self._statistics[name] = self._statistics[name] + new if name in self._statistics else new
+        return dict(self._statistics)
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """Seconds spent to "observe", "decide" and "act", and with `timed` in each `Class.hook`."""
+        timer = self._engine.copies._hook_timer
+        return {**self._seconds, **(timer.seconds() if timer else {})}
+
+    def add(self, agent: A, group: bool | int | None = None) -> A:
+        """Attach an agent that the game made, and return it. It takes part until it calls `despawn`."""
+        self._guests.check(agent)
+        if self._obstacle and self.compiled:
+            raise WorldError("A compiled world cannot take an agent in the middle of a tick.")
+        self._engine.go_on_as_python(f"a {type(agent).__name__} was added to it")
+        with contextlib.nullcontext() if self._in_hooks else self._engine.streams:
+            outer, self._in_hooks = self._in_hooks, True
+            try:
+                self._guests.add(agent, group)
+            finally:
+                self._in_hooks = outer
+        self._count_returns(agent.behavior_name)
+        return agent
+
+    def set_parameters(self, **values: Any) -> None:
+        """Give parameters new values, which each agent and arena takes when its next episode begins."""
+        self._engine.copies.set_parameters(values)
+
     def step(self) -> None:
         """Run one tick in every copy. Endings asked for since the last one take effect first."""
         self._run(tick.SETTLE, tick.OPEN, tick.CLOSE)
@@ -75,56 +153,87 @@ class Academy:
         """Abandon every open episode, and begin anew."""
         self._run(tick.RESET)
 
+    def close(self) -> None:
+        """Deliver the endings that are still due, have the trainer save, and let added agents go."""
+        try:
+            if not self._obstacle:
+                self._run(tick.SETTLE)
+        finally:
+            self._obstacle = "This academy is closed."
+            self._guests.dismiss()
+            if self.trainer:
+                self.trainer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _run(self, *commands: int) -> None:
-        if self._busy:
-            raise WorldError("The last tick has not finished: it failed, or this is a call from a hook.")
-        self._busy = True
+        if self._obstacle:
+            raise WorldError(self._obstacle)
+        self._obstacle = "The last tick has not finished: it failed, or this is a call from a hook."
         for command in commands:
+            began, self._in_hooks = time.perf_counter(), True
             self._engine.run(command)
+            ran, self._in_hooks = time.perf_counter(), False
             self._deliver()
-        self._busy = False
+            self._seconds[_PHASES[command]] += ran - began
+            self._seconds["decide"] += time.perf_counter() - ran
+        self._obstacle = ""
 
     def _deliver(self) -> None:
-        engine = self._engine
-        if not any(behavior.has_news for behavior in engine.behaviors.values()):
+        routes = self._engine.routes
+        if not any(cohort.has_news for cohort in routes.cohorts.values()):
             return
-        steps: dict[str, Step] = engine.take_steps()
-        check_steps(steps, engine.specs, self.ticks)
-        by_heuristic = []
+        steps = routes.take_steps()
+        check_steps(steps, routes.specs, self.ticks)
         for name, step in steps.items():
-            self.returns[name].extend(self._running[name].add(step).returns.tolist())
-            if name in self._unchecked:
-                self._check_driver(name)
-            if name in self._policies:
-                actions = self._policies[name].act(step)
-                if len(step.decisions):
-                    engine.behaviors[name].apply(actions)
-            elif len(step.decisions):
-                by_heuristic.append(engine.behaviors[name])
-        if by_heuristic:
-            engine.run(tick.HEURISTICS)
-            for behavior in by_heuristic:
-                behavior.apply(behavior.chosen())
+            if not (len(step.endings) or len(step.decisions)):
+                continue
+            if name not in self._drivers:
+                self._count_returns(name)
+                self._drivers[name] = self._choose_driver(name)
+            finished = self._running[name].add(step)
+            self.returns[name].extend(finished.returns.tolist())
+            self.group_returns[name].extend(finished.group_returns.tolist())
+            actions = self._drivers[name].act(step)
+            if len(step.decisions):
+                routes.answer(name, step.decisions.slot, actions)
 
-    def _check_driver(self, name: str) -> None:
-        self._unchecked.remove(name)
-        spec = self._engine.specs[name]
-        if name not in self._policies:
-            if any(cls.heuristic is Agent.heuristic for cls in self._engine.behaviors[name].classes):
-                logger.warning("%s has no policy and no heuristic, so it takes zero actions.", name)
-            return
-        trained = getattr(self._policies[name], "spec", spec)
-        sizes = [
-            ([leaf.shape for leaf in each.observations.values()], each.continuous_size, each.branches)
-            for each in (trained, spec)
-        ]
-        if sizes[0] != sizes[1]:
-            raise SettingsError(
-                f"The policy does not fit {name}. In observation shapes, continuous actions and branches, "
-                f"it has {sizes[0]}, and the agent has {sizes[1]}."
-            )
-        if trained.decision_period != spec.decision_period:
-            logger.warning(
-                "%s decides every %d ticks, but its policy was trained at every %d.",
-                *(name, spec.decision_period, trained.decision_period),
-            )
+    def _count_returns(self, name: str) -> None:
+        if name not in self._running:
+            self._running[name] = Returns()
+            self.returns[name], self.group_returns[name] = (deque(maxlen=KEPT_RETURNS) for _ in range(2))
+
+    def _choose_driver(self, name: str) -> Actor:
+        routes = self._engine.routes
+        spec, kind = routes.specs[name], routes.types[name]
+        if kind == HEURISTIC:
+            return Heuristic(self._engine, name)
+        model = self._policies[name] if name in self._policies else _as_model(self._for_all, name)
+        if model is None and (
+            near := difflib.get_close_matches(name, self._policies.keys() - routes.types.keys(), 1, 0.8)
+        ):
+            raise SettingsError(f"There is no behaviour {near[0]!r}. Did you mean {name!r}?")
+        if self.trainer and kind == "default":
+            if model not in (None, HEURISTIC):
+                check_policy(model, name, spec)
+            if actor := self.trainer.actor_for(name, spec, model):
+                return actor
+        return Pilot(self._engine, name, Heuristic(self._engine, name) if model is HEURISTIC else model)
+
+
+def _as_model(policy: Any, behavior: str) -> Any:
+    return HEURISTIC if isinstance(policy, str) and policy == HEURISTIC else as_policy(policy, behavior)
+
+
+def _as_coach(trainer: Any) -> Coach | None:
+    if trainer is None or (hasattr(trainer, "actor_for") and not isinstance(trainer, type)):
+        return trainer
+    if not isinstance(trainer, sandlot.Algorithm):
+        raise SettingsError(
+            f"trainer must be `Trainer()` or an algorithm such as `PPO()`, but got {trainer!r}."
+        )
+    return sandlot.Trainer(trainer)

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from sandlot.core.errors import NonFiniteError
-from sandlot.simulation.fields import Field, declare_fields
-from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, TERMINATED, Life
+from sandlot.core.errors import NonFiniteError, WorldError
+from sandlot.simulation.fields import Field, declare_fields, give_fields, is_sensor
+from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, TERMINATED, Life, Match
 
 if TYPE_CHECKING:
     from sandlot.simulation.actions import Action, ActionMask
+    from sandlot.simulation.canvas import Canvas
+    from sandlot.simulation.group import Group
+    from sandlot.simulation.parameters import Parameters
     from sandlot.simulation.rng import Rng
+    from sandlot.simulation.sensors.base import Sensor
+    from sandlot.simulation.sensors.rig import Rig
+    from sandlot.simulation.sensors.shapes import Shapes
     from sandlot.simulation.sensors.vector import VectorSensor
+    from sandlot.simulation.writers import Writer
 
 AGENT_SETTINGS = frozenset(
     {
         "behavior_name",
+        "behavior_type",
         "continuous_actions",
         "decision_period",
         "discrete_branches",
         "max_step",
         "observation_size",
         "repeat_actions",
+        "stacked_observations",
         "team",
     }
 )
@@ -43,18 +52,36 @@ class Agent:
     """Whether it acts again, with its last action, on the ticks between periodic decisions."""
     observation_size: int = 0
     """How many values it observes. 0 takes the size from its first observation."""
+    stacked_observations: int = 1
+    """How many of its latest vectors the policy sees."""
     behavior_name: str = ""
     """Agents with one name share one policy. Empty means the name of the class."""
+    behavior_type: str = "default"
+    """"heuristic" or "inference" keeps a trainer away, and fixes what drives it."""
     team: int = 0
 
     arena: Any
     rng: Rng
     _life: Life
+    _rig: Rig
+    _parameters: Parameters
     _fields: ClassVar[dict[str, Field]] = {}
+    _class_sensors: ClassVar[dict[str, Sensor]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls._fields = declare_fields(cls, AGENT_SETTINGS | {"arena", "rng"})
+        members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
+        cls._class_sensors = {name: value for name, value in members.items() if is_sensor(value)}
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        """Fields and sensors are in place before any constructor runs."""
+        agent = super().__new__(cls)
+        agent._life = NO_LIFE
+        give_fields(agent)
+        for name, sensor in cls._class_sensors.items():
+            setattr(agent, name, sensor._own_copy())
+        return agent
 
     # Hooks
 
@@ -78,6 +105,21 @@ class Agent:
         for branch in range(len(action.discrete)):
             while not action.allowed(branch, action.discrete[branch]):
                 action.discrete[branch] += 1
+
+    def pose(self) -> tuple[float, float, float]:
+        """Where its rays, grids and cameras are: x, y, and its heading in radians from the x axis."""
+        # The condition gives the compiler a type to return.
+        if self._life.index >= 0:
+            raise WorldError(
+                f"{type(self).__name__} needs `def pose(self): return x, y, heading` for its sensors."
+            )
+        return 0.0, 0.0, 0.0
+
+    def collect_shapes(self, shapes: Shapes) -> None:
+        """Add what rays and grids see of it."""
+
+    def draw(self, canvas: Canvas) -> None:
+        """Draw it, for windows, GIFs and cameras."""
 
     # Rewards
 
@@ -136,8 +178,28 @@ class Agent:
                 life.set_enabled(True)
                 life.returning = True
             else:
+                refuse_while_closing(life.census.match)
                 enter(self)
                 begin_episode(self)
+
+    # Policies and recordings
+
+    def set_model(self, behavior_name: str, model: Any = None, device: str | None = None) -> None:
+        """Move to a behaviour, and act by `model` where no trainer drives it: a policy, or a run's path.
+
+        An episode that is under way is closed as by `disable`. The same arguments again change nothing.
+        """
+        life = self._life
+        under_way = life.playing and life.steps > 0
+        if life._cohort.routes.swap(self, behavior_name, model, device, under_way) and under_way:
+            life.end(ABANDONED)
+
+    def add_writer(self, writer: Writer) -> None:
+        """Send its decisions and endings to a `DemoWriter`, until it is disabled or dies."""
+        self._life._cohort.writers.add(self, writer)
+
+    def remove_writer(self, writer: Writer) -> None:
+        self._life._cohort.writers.remove(self, writer)
 
     # Read-only
 
@@ -145,6 +207,16 @@ class Agent:
     def index(self) -> int:
         """Its slot in its `Agents`."""
         return self._life.index
+
+    @property
+    def group(self) -> Group:
+        """The agents that it earns group rewards with."""
+        group = self._life.group
+        if group is None:
+            raise WorldError(
+                f"This {type(self).__name__} has no group. Declare one: `Agents(..., group=True)`."
+            )
+        return _present(group)
 
     @property
     def enabled(self) -> bool:
@@ -175,13 +247,39 @@ class Agent:
         return self._life.action
 
 
+class _NoLife:
+    """Stands in for the life of an agent that is in no world."""
+
+    taken = enabled = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise WorldError("This agent is in no world yet. Pass it to `academy.add` first.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__getattr__(name)
+
+
+NO_LIFE: Any = _NoLife()
+_as_python = True  # the compiler reads it as False
+
+
+def _present(group: Group) -> Group:
+    """The compiler reads this as the same value, in a type that cannot be None."""
+    return group
+
+
 # Functions and not methods, so that no name of the user's can replace them.
 
 
 def enter(agent: Agent) -> None:
     agent._life.clear()
     agent._life.set_enabled(True)
+    agent._parameters.assign(agent)
     agent.initialize()
+    if _as_python:  # only there can `initialize` make sensors
+        agent._life._cohort.equip(agent)
 
 
 def begin_episode(agent: Agent) -> None:
@@ -191,7 +289,19 @@ def begin_episode(agent: Agent) -> None:
         life.playing = True
         life.episode_id += 2**32
         life.action._zero()
+        if not life.census.match.resets:
+            agent.arena._parameters.assign(agent.arena)
+        agent._parameters.assign(agent)
+        agent._rig.reset_sensors(agent)
         agent.on_episode_begin()
+        life.reported_time = agent.arena.time
+
+
+def refuse_while_closing(match: Match) -> None:
+    if match.closing:
+        raise WorldError(
+            "Nobody can be spawned or enabled in a final observation. Do it in on_episode_begin or on_tick."
+        )
 
 
 def describe(agent: Agent) -> str:

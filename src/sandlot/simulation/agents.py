@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import itertools
-import linecache
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -12,18 +10,19 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from sandlot.core.errors import WorldError, suggest
-from sandlot.simulation.agent import AGENT_SETTINGS, Agent, begin_episode, enter
-from sandlot.simulation.fields import NUMBER, Field, as_number, is_changeable, own_copy
+from sandlot.simulation.agent import AGENT_SETTINGS, Agent, begin_episode, enter, refuse_while_closing
+from sandlot.simulation.fields import NUMBER, Field, as_number, check_count, is_changeable, own_copy
+from sandlot.simulation.generated import static_method, subclass
 from sandlot.simulation.state import Census
 
 A = TypeVar("A", bound=Agent)
-_serials = itertools.count()
 
 
 class Agents(Generic[A]):
     """Declares, in an `Arena`, `count` agents of a class and room for `capacity`.
 
-    `team` is one number, or one per slot. `settings` override the class's settings and field defaults.
+    `team` and `group` are one number, or one per slot; `group=True` makes a group of each team.
+    `settings` override the class's settings, sensors and field defaults.
     Read from an arena, it holds that arena's agents.
     """
 
@@ -36,6 +35,7 @@ class Agents(Generic[A]):
         count: int = 1,
         capacity: int | None = None,
         team: int | Sequence[int] | None = None,
+        group: bool | int | Sequence[int] | None = None,
         **settings: Any,
     ) -> None:
         if not (isinstance(cls, type) and issubclass(cls, Agent)):
@@ -45,11 +45,9 @@ class Agents(Generic[A]):
         capacity = count if capacity is None else as_number(int, capacity, f"capacity in {where}")
         if not 0 <= count <= capacity or not capacity:
             raise WorldError(f"{where} has count {count} and capacity {capacity}: it needs room for all.")
-        if team is not None and np.ndim(team) and np.shape(team) != (capacity,):
-            raise WorldError(
-                f"{where} has {np.size(team)} teams for {capacity} slots. Give one, or one each."
-            )
-        for name in settings.keys() - (valid := AGENT_SETTINGS | cls._fields.keys()):
+        for name in settings.keys() - (
+            valid := AGENT_SETTINGS | cls._fields.keys() | cls._class_sensors.keys()
+        ):
             raise WorldError(f"{where}: there is no setting or field {name!r}. {suggest(name, valid)}")
         for name in settings.keys() & cls._fields.keys():
             if kind := cls._fields[name].number_type:
@@ -58,10 +56,11 @@ class Agents(Generic[A]):
         self.count = count
         self.capacity = capacity
         self.settings = settings
-        self.teams = None if team is None else np.broadcast_to(team, capacity).tolist()
-        # The compiler lays objects out by class, so each declaration binds to a class of its own.
-        members = {"_reset_fields": staticmethod(_resetter(cls._fields, settings))}
-        self._bound_class: Any = type("Agents", (Agents,), {**members, "__module__": __name__})
+        self.teams = _each_slot(team, "team", capacity, where)
+        self.groups = (
+            [group] * capacity if isinstance(group, bool) else _each_slot(group, "group", capacity, where)
+        )
+        self._bound_class = subclass(Agents, _reset_fields=_resetter(cls._fields, settings))
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -96,12 +95,11 @@ class Agents(Generic[A]):
                 f"Cannot spawn: all {self.capacity} slots of {self.name!r} are taken. "
                 "Check `full` first, or raise the capacity."
             )
-        census = self._census
-        while self._slots[census.first_free]._life.taken:
-            census.first_free += 1
-        agent = self._slots[census.first_free]
-        census.match.population_changed = True
-        agent._life.born_at = census.match.clock
+        match = self._census.match
+        refuse_while_closing(match)
+        agent = self._slots[first_free(self._census, self._slots)]
+        match.population_changed = True
+        agent._life.born_at = match.clock
         self._fill(agent)
         begin_episode(agent)
         return agent
@@ -138,23 +136,41 @@ class Agents(Generic[A]):
                 enter(agent)
 
 
+def first_free(census: Census, slots: Sequence[Agent]) -> int:
+    """The first slot that is not taken. There must be one."""
+    while slots[census.first_free]._life.taken:
+        census.first_free += 1
+    return census.first_free
+
+
+def agent_name(agent: Agent) -> str:
+    """Name an agent by its `Agents` and its slot there, as `sheep_3`."""
+    names = (each.name for each in agent.arena._all_agents if each._census is agent._life.census)
+    return f"{next(names, type(agent).__name__)}_{agent.index}"
+
+
+def _each_slot(numbers: Any, kind: str, capacity: int, where: str) -> list[int | None]:
+    if numbers is None:
+        return [None] * capacity
+    if np.ndim(numbers) and np.shape(numbers) != (capacity,):
+        raise WorldError(
+            f"{where} has {np.size(numbers)} {kind}s for {capacity} slots. Give one, or one each."
+        )
+    return [check_count(each, f"{kind} in {where}") for each in np.broadcast_to(numbers, capacity).tolist()]
+
+
 def _resetter(fields: dict[str, Field], settings: dict[str, Any]) -> Any:
-    """Write out a function that sets each field to its default: assignments compile, `setattr` does not."""
-    names: dict[str, Any] = {"own_copy": own_copy, "_as_python": True, "__name__": __name__}
-    lines = ["def reset_fields(agent):\n", "    pass\n"]
+    """Write out a function that sets each field to its default."""
+    defaults, statements = {}, []
     for number, (name, field) in enumerate(fields.items()):
-        if not field.is_parameter:
-            value = names[f"DEFAULT_{number}"] = settings.get(name, field.default)
-            if isinstance(field.default, np.ndarray) or _is_state(value):
-                lines.append(f"    agent.{name} = DEFAULT_{number}\n")
-            else:
-                # Compiled hooks cannot change a colour or a trail, so neither stands in their way.
-                guard = "if _as_python: " * (not _holds_objects(value))
-                lines.append(f"    {guard}agent.{name} = own_copy(DEFAULT_{number})\n")
-    filename = f"<sandlot spawn {next(_serials)}>"
-    linecache.cache[filename] = (0, None, lines, filename)
-    exec(compile("".join(lines), filename, "exec"), names)
-    return names["reset_fields"]
+        value = defaults[f"DEFAULT_{number}"] = settings.get(name, field.default)
+        if isinstance(field.default, np.ndarray) or _is_state(value):
+            statements.append(f"agent.{name} = DEFAULT_{number}")
+        else:
+            # Compiled hooks cannot change a colour or a trail, so neither stands in their way.
+            guard = "if _as_python: " * (not _holds_objects(value))
+            statements.append(f"{guard}agent.{name} = own_copy(DEFAULT_{number})")
+    return static_method("agent", statements, own_copy=own_copy, **defaults)
 
 
 def _is_state(value: Any) -> bool:

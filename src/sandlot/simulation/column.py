@@ -7,12 +7,16 @@ import numpy as np
 
 
 class Column(list[Any]):
-    """Compiled code has its own kind, with the same `append`, `len` and `take`."""
+    """Compiled code has its own kind, with `append`, `extend`, `clear`, `len`, indexing and `take`."""
 
     __slots__ = ("typecode",)
 
     def __init__(self, typecode: str) -> None:
         self.typecode = typecode
+
+    def extend(self, values: Any) -> None:
+        """Append an array's elements."""
+        self += values.ravel().tolist()
 
     def take(self) -> np.ndarray:
         """Empty it, and return what it held."""

@@ -2,101 +2,187 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from sandlot.core.errors import SettingsError, WorldError, suggest
+from sandlot.core.errors import SettingsError, WorldError
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.agents import Agents
 from sandlot.simulation.arena import Arena
-from sandlot.simulation.behavior import Behavior
-from sandlot.simulation.fields import as_number, give_fields, own_copy
+from sandlot.simulation.cohort import Cohort
+from sandlot.simulation.fields import check_count, own_copy
+from sandlot.simulation.group import Group
+from sandlot.simulation.parameters import Parameters, check_parameters
+from sandlot.simulation.recorder import Recorder
 from sandlot.simulation.rng import Rng
+from sandlot.simulation.routes import Routes
+from sandlot.simulation.sensors.rig import Outfitter
+from sandlot.simulation.sensors.shapes import Shapes
 from sandlot.simulation.state import Census, Life, Match
-from sandlot.simulation.validation import check_classes, check_settings
+from sandlot.simulation.timing import HookTimer
+from sandlot.simulation.validation import HOOKS, check_classes, check_settings
 
 T = TypeVar("T", Agent, Arena)
 _READ_EACH_TICK = ("max_step", "decision_period", "repeat_actions", "team")
 MAX_AGENTS = 2_000_000
+SPARE_GROUPS = 1000  # how far a group's number may lie above the number of agents
 
 
 class Copies:
-    """The arenas, built and initialised, and their agents by behaviour."""
+    """The arenas, built and initialised, and the routes from their agents to behaviours."""
 
     def __init__(
-        self, world: type, count: int, seed: np.random.SeedSequence, parameters: Mapping[str, Any]
+        self,
+        cls: type[Arena],
+        count: int,
+        seed: np.random.SeedSequence,
+        parameters: Mapping[str, Any],
+        timed: bool,
     ) -> None:
-        cls = arena_class(world)
-        if not (isinstance(count, int | np.integer) and 0 < count * agents_per_copy(cls) <= MAX_AGENTS):
+        size = agents_per_copy(cls)
+        if not (isinstance(count, int | np.integer) and 0 < count * max(size, 1) <= MAX_AGENTS):
             raise SettingsError(
                 f"copies must be a whole number above 0 that makes at most {MAX_AGENTS:,} agents, but got "
-                f"{count!r} copies of {agents_per_copy(cls):,}."
+                f"{count!r} copies of {size:,}."
             )
         self.name = cls.__name__
-        self._parameters = check_parameters(cls, parameters)
+        self.chosen = np.ones(count, bool)
+        """The copies that a command for some of them is meant for."""
+        # Names that no hook would use, since the compiler follows each name that one does.
+        self._all_routes, self._shared_recorder, self._shared_shapes = Routes(), Recorder(), Shapes()
+        self._hook_timer = HookTimer() if timed else None
+        self._outfitter = Outfitter((Agent, Arena))
+        self._parameters_by_class = {owner: Parameters.of(owner) for owner in classes_of(cls)}
+        self._given_parameters: dict[str, Any] = {}
+        self.set_parameters(parameters)
+
         self._built = 0
         keys = seed.generate_state(count, np.uint64).view(np.int64).tolist()
-        self.arenas = [self._build(cls, key) for key in keys]
+        self.arenas = [self._build(cls, copy, key) for copy, key in enumerate(keys)]
         check_settings(self.arenas[0])
+        everyone = [agent for arena in self.arenas for agent in arena._everyone]
+        sizes = Counter(agent.behavior_name for agent in everyone)
+        for agent in everyone:
+            cohort = self.cohort_for(agent, sizes[agent.behavior_name])
+            self.seat(agent, cohort, self._all_routes.new_slot(cohort.name))
+        self._equip(everyone, size)
 
-        members: dict[str, list[tuple[Agent, int]]] = defaultdict(list)
-        for copy, arena in enumerate(self.arenas):
-            for agent in arena._everyone:
-                members[agent.behavior_name].append((agent, copy))
-        self.behaviors = [Behavior(name, *zip(*pairs, strict=True)) for name, pairs in members.items()]
+    def set_parameters(self, values: Mapping[str, Any]) -> None:
+        self._given_parameters |= check_parameters(self._parameters_by_class, values)
+        for parameters in self._parameters_by_class.values():
+            parameters.give(self._given_parameters)
 
-    def _build(self, cls: type[Arena], key: int) -> Arena:
+    # Steps that agents added by a game go through too
+
+    def parameters_for(self, cls: type) -> Parameters:
+        if cls not in self._parameters_by_class:
+            self._parameters_by_class[cls] = Parameters.of(cls)
+            self.set_parameters({})
+        return self._parameters_by_class[cls]
+
+    def new_life(self, census: Census, index: int) -> Life:
+        self._built += 1
+        return Life(census, index, self._built - 1)
+
+    def cohort_for(self, agent: Agent, capacity: int = 1) -> Cohort:
+        routes = self._all_routes
+        if agent.behavior_name not in routes.cohorts:
+            routes.join(Cohort(agent, capacity, routes, self._outfitter))
+        routes.cohorts[agent.behavior_name].check(agent)
+        return routes.cohorts[agent.behavior_name]
+
+    def seat(self, agent: Agent, cohort: Cohort, slot: int) -> None:
+        if self._hook_timer:
+            self._hook_timer.attach(agent, Agent, HOOKS[Agent])
+        life, copy = agent._life, agent._life.census.match.copy
+        cohort.seat(
+            slot, agent, copy, -1 if life.group is None else life.group.number * len(self.chosen) + copy
+        )
+
+    # Building
+
+    def _build(self, cls: type[Arena], copy: int, key: int) -> Arena:
         arena = self._blank(cls, {})
-        arena.rng, arena._match, arena._everyone = Rng(key), Match(), ()
-        arena._all_groups = tuple(group._bind(Census(arena._match)) for group in cls._groups.values())
+        arena.rng, arena._match, arena._everyone, arena._group_list = Rng(key), Match(copy, False), [], []
+        arena._recorder, arena._shapes = self._shared_recorder, self._shared_shapes
+        declarations = cls._declarations.values()
+        arena._all_agents = tuple(each._bind(Census(arena._match, each.count)) for each in declarations)
         starters = []
-        for (name, declared), group in zip(cls._groups.items(), arena._all_groups, strict=True):
-            setattr(arena, name, group)
+        for (name, declared), agents in zip(cls._declarations.items(), arena._all_agents, strict=True):
+            setattr(arena, name, agents)
             for index in range(declared.capacity):
                 agent = self._blank(declared.agent_class, declared.settings)
                 agent.arena, agent.rng = arena, arena.rng
-                agent._life = Life(group._census, index, self._built)
+                agent._life = self.new_life(agents._census, index)
                 agent.behavior_name = agent.behavior_name or declared.agent_class.__name__
-                if declared.teams is not None:
-                    agent.team = declared.teams[index]
+                if (team := declared.teams[index]) is not None:
+                    agent.team = team
                 if index < declared.count:
                     agent._life.take_slot()
                     agent._life.set_enabled(True)
                     starters.append(agent)
-                group._slots.append(agent)
-                self._built += 1
-            arena._everyone += tuple(group._slots)
+                agents._slots.append(agent)
+            arena._everyone += agents._slots
         for member in (arena, *arena._everyone):
             member.__init__()  # type: ignore[misc]
+        for declared, agents in zip(declarations, arena._all_agents, strict=True):
+            for agent, group in zip(agents._slots, declared.groups, strict=True):
+                join_group(agent, group)
         for member in (arena, *starters):
             member.initialize()
+        arena._match.resets = bool(arena.max_step)
+        if self._hook_timer:
+            self._hook_timer.attach(arena, Arena, HOOKS[Arena])
         return arena
 
     def _blank(self, cls: type[T], settings: Mapping[str, Any]) -> T:
         """Make an object whose `__init__` has yet to run, so that it can use `self.rng` and `self.arena`."""
         member = cls.__new__(cls)
-        give_fields(member)
         for name in _READ_EACH_TICK:
             if type(value := getattr(cls, name, None)) in (int, bool):
                 setattr(member, name, value)  # Python finds it faster here than in the class
         for name, value in settings.items():
             setattr(member, name, own_copy(value))
-        for name, value in self._parameters.items():
-            if name in cls._fields and cls._fields[name].is_parameter:
-                setattr(member, name, value)
+        member._parameters = self._parameters_by_class[cls]
+        member._parameters.assign(member)
         return member
 
+    def _equip(self, everyone: list[Agent], size: int) -> None:
+        """Look for sensors in the first copy alone. A slot that is still free follows one that is taken."""
+        rigs: dict[tuple[type, Cohort], Any] = {}
+        for agent in sorted(everyone[:size], key=lambda agent: not agent._life.taken):
+            life, kind = agent._life, (type(agent), agent._life._cohort)
+            if life.taken or kind not in rigs:
+                life._cohort.equip(agent, life.taken)
+                rigs[kind] = agent._rig
+            agent._rig = rigs[kind]
+        for index, agent in enumerate(everyone):
+            agent._rig = everyone[index % size]._rig
 
-def arena_class(world: Any) -> type[Arena]:
+
+def join_group(agent: Agent, group: bool | int | None) -> None:
+    """True stands for the agent's team."""
+    if group is None or group is False:
+        return
+    number = check_count(agent.team if group is True else group, "A group's number")
+    groups = agent.arena._group_list
+    if number > (limit := len(agent.arena._everyone) + SPARE_GROUPS):
+        raise WorldError(f"Groups are numbered from 0, here up to {limit:,}, but got {number:,}.")
+    groups += map(Group, range(len(groups), number + 1))
+    agent._life.group = groups[number]
+    groups[number]._lives.append(agent._life)
+
+
+def arena_class(world: Any, may_be_empty: bool = False) -> type[Arena]:
     """Check a world's classes, and give a lone agent an arena."""
     if isinstance(world, type) and issubclass(world, Agent):
         world = type(world.__name__, (Arena,), {"agents": Agents(world), "__module__": __name__})
     if not (isinstance(world, type) and issubclass(world, Arena)):
         raise SettingsError(f"A world is a class derived from Agent or Arena, but got {world!r}.")
-    if not world._groups:
+    if not (world._declarations or may_be_empty):
         raise WorldError(
             f"{world.__name__} has no agents. Declare some, as in `players = Agents(Player, 2)`."
         )
@@ -104,17 +190,9 @@ def arena_class(world: Any) -> type[Arena]:
     return world
 
 
+def classes_of(cls: type[Arena]) -> list[type]:
+    return [cls, *(agents.agent_class for agents in cls._declarations.values())]
+
+
 def agents_per_copy(cls: type[Arena]) -> int:
-    return sum(group.capacity for group in cls._groups.values())
-
-
-def check_parameters(cls: type[Arena], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values, each as the type of the parameter that it sets."""
-    owners: list[Any] = [cls, *(group.agent_class for group in cls._groups.values())]
-    fields = {name: field for owner in owners for name, field in owner._fields.items() if field.is_parameter}
-    for name in values.keys() - fields.keys():
-        raise SettingsError(f"The world has no parameter {name!r}. {suggest(name, fields)}")
-    return {
-        name: as_number(type(np.array(fields[name].default).item()), value, f"The parameter {name!r}")
-        for name, value in values.items()
-    }
+    return sum(agents.capacity for agents in cls._declarations.values())

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sandlot.core.environment import Step
 from sandlot.core.errors import CompileError, SettingsError
-from sandlot.core.specs import BehaviorSpec
 from sandlot.simulation import tick
+from sandlot.simulation.arena import Arena
 from sandlot.simulation.copies import Copies
 from sandlot.simulation.streams import Streams
 
@@ -25,35 +24,45 @@ Seed = int | np.random.SeedSequence
 class Engine:
     """`compiled=None` compiles if it can. `interactive` means that a user's code holds the objects.
 
-    `like` runs other copies of the same world, and makes compiling quicker.
+    `heuristics` compiles those too, and `timed` measures each hook. `like` runs other copies of the
+    same world, and makes compiling quicker.
     """
 
     def __init__(
         self,
-        world: type,
+        world: type[Arena],
         count: int,
         seed: Seed,
         compiled: bool | None,
         parameters: Mapping[str, Any],
+        *,
         interactive: bool = False,
+        heuristics: bool = False,
+        timed: bool = False,
         like: Engine | None = None,
     ) -> None:
         arenas_seed, streams_seed, spare_seed = _children(seed, 3)
-        self._streams = Streams(streams_seed)
-        with self._streams:
-            self.copies = Copies(world, count, arenas_seed, parameters)
-        self.behaviors = {behavior.name: behavior for behavior in self.copies.behaviors}
-        self.specs: dict[str, BehaviorSpec] = {}
+        self.streams = Streams(streams_seed)
+        """Enter it to run hooks as Python."""
+        with self.streams:
+            self.copies = Copies(world, count, arenas_seed, parameters, timed)
+        self.routes = self.copies._all_routes
+        self.routes.list_specs()
         self._required = compiled
+        self._interactive = interactive
         self._machine: Machine | None = None
         if compiled is not False:
             from sandlot.simulation.compiler import machine  # Numba is slow to import
 
+            wanted: list[Any] = [tick.repopulate] if interactive else []
+            if interactive or heuristics or set(self.routes.types.values()) != {"default"}:
+                wanted.append(tick.run_heuristics)
+            spare = Streams(spare_seed)
             try:
                 self._machine = machine.Machine(
-                    self.copies, self._streams, interactive, like._machine if like else None
+                    self.copies, self.streams, spare, wanted, like and like._machine
                 )
-                self._streams = Streams(spare_seed)  # for what still runs as Python
+                self.streams = spare
             except CompileError as error:
                 self._fall_back(str(error))
 
@@ -63,13 +72,13 @@ class Engine:
 
     def run(self, command: int) -> None:
         """Carry out one of the tick's commands."""
-        # In training, none of the user's Python runs between ticks.
-        if self._machine and command != tick.ADVANCE and (reason := self._machine.outdated()):
+        # In training, none of the user's own Python runs between ticks to change a constant.
+        if self._machine and (reason := self._machine.outdated(self._interactive)):
             self._fall_back(reason)
         if self._machine and self._machine.runs(command):
             self._machine.run(command)
         else:
-            with self._streams:
+            with self.streams:
                 tick.run(self.copies, command)
 
     def release(self) -> None:
@@ -77,21 +86,16 @@ class Engine:
         if self._machine:
             self._machine.release()
 
+    def go_on_as_python(self, reason: str) -> None:
+        if machine := self._machine:
+            self._fall_back(reason)
+            machine.release()
+
     def _fall_back(self, reason: str) -> None:
         if self._required:
             raise CompileError(f"{self.copies.name} cannot run compiled: {reason}") from None
         logger.warning("%s runs as Python: %s", self.copies.name, reason)
         self._machine = None
-
-    def take_steps(self) -> dict[str, Step]:
-        """Collect what each behaviour has reported since the last call."""
-        steps = {}
-        for name, behavior in self.behaviors.items():
-            if (step := behavior.take_step()) is not None:
-                steps[name] = step
-                if name not in self.specs:
-                    self.specs[name] = behavior.spec()
-        return steps
 
 
 def _children(seed: Seed, count: int) -> list[np.random.SeedSequence]:

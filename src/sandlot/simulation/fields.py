@@ -86,7 +86,7 @@ def declare_fields(cls: type, reserved: frozenset[str]) -> dict[str, Field]:
     for base in reversed(cls.__mro__[1:]):
         fields.update(vars(base)["_fields"] if "_fields" in vars(base) else _own_fields(base, {}, reserved))
     for name in fields.keys() & vars(cls).keys():
-        if hasattr(vars(cls)[name], "__get__"):  # a method or property took the name
+        if hasattr(vars(cls)[name], "__get__") or is_sensor(vars(cls)[name]):  # it is a field no more
             del fields[name]
     own = _own_fields(cls, fields, reserved)
     for name, field in (fields | own).items():
@@ -104,7 +104,13 @@ def _own_fields(cls: type, inherited: dict[str, Field], reserved: frozenset[str]
         value = vars(cls).get(name)
         before = inherited.get(name, Field(None))
         hint = annotations.get(name, before.annotation)
-        if name in reserved or name.startswith("__") or "ClassVar" in hint or hasattr(value, "__get__"):
+        if (
+            name in reserved
+            or name.startswith("__")
+            or "ClassVar" in hint
+            or is_sensor(value)
+            or hasattr(value, "__get__")
+        ):
             continue
         if isinstance(value, dataclasses.Field):
             raise WorldError(f"{cls.__name__}.{name}: {NO_DATACLASS}")
@@ -137,6 +143,16 @@ def as_number(kind: type, value: Any, where: str) -> Any:
     raise WorldError(f"{where} is of type {kind.__name__}, so it cannot hold {value!r}.")
 
 
+def check_count(value: Any, where: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise WorldError(f"{where} must be a whole number, {least} or more, but got {value!r}.")
+    return int(value)
+
+
+def is_sensor(value: Any) -> bool:
+    return hasattr(type(value), "_own_copy")
+
+
 def give_fields(owner: Any) -> None:
     """Give a new object its own copy of each default."""
     for name, field in owner._fields.items():
@@ -148,6 +164,8 @@ def give_fields(owner: Any) -> None:
 
 def own_copy(default: Any) -> Any:
     """Copy a default that could be changed in place. A library's objects, such as sprites, stay shared."""
+    if is_sensor(default):
+        return default._own_copy()
     return copy.deepcopy(default) if is_changeable(default) else default
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import numpy as np
+
 from sandlot.simulation.column import Column
 from sandlot.simulation.sensors.vector import VectorSensor
 
@@ -17,17 +19,23 @@ class Width:
 class Outbox:
     """Columns that gain a row for each decision, or each ending, of one behaviour."""
 
-    def __init__(self, width: Width, masked: bool) -> None:
+    def __init__(self, width: Width) -> None:
         self.width = width
-        self.masked = masked
-        self.by_heuristic = False
+        self.masked = False
+        self.plain = True  # no further sensors, groups or clock, whose columns then stay empty
+        self.by_heuristic = np.zeros(0, bool)  # by slot
         self.slots = Column("q")
         self.obs = Column("f")
         self.masks = Column("?")
         self.rewards = Column("d")
         self.elapsed = Column("d")
+        self.sensed = Column("f")
+        self.pixels = Column("B")
+        self.group_rewards = Column("d")
+        self.durations = Column("d")  # by the arena's `time`
         self.kinds = Column("q")  # endings only
         self.outcomes = Column("d")  # endings only
+        self.fates = Column("q")  # endings only
         self.sensor = VectorSensor(self.obs)
 
     def columns(self) -> SimpleNamespace:

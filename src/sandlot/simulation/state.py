@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from sandlot.simulation.actions import Action
+    from sandlot.simulation.cohort import Cohort
+    from sandlot.simulation.group import Group
     from sandlot.simulation.outbox import Outbox
 
 # Requests and endings are ranked, so that several in one tick merge into the strongest.
 NOTHING, ACT, DECIDE = 0, 1, 2
 ABANDONED, INTERRUPTED, TERMINATED = 1, 2, 3
 NO_WINNER = -1
+# What becomes of an agent when its episode ends.
+STAYS, DISABLED, GONE = 0, 1, 2
 
 
 # Slots keep these small: as Python, a tick over many copies waits mostly on memory.
@@ -20,7 +24,11 @@ NO_WINNER = -1
 class Match:
     """Where one arena stands."""
 
+    copy: int
+    resets: bool  # whether the arena has episodes of its own, as far as is known
     started: bool = False
+    closing: bool = False  # final observations are being taken
+    closings: int = 0
     clock: int = 0  # ticks begun, in all episodes
     asked: bool = False  # for an ending, by anybody, since the last tick
     held: bool = False  # such a request, set aside until the next tick opens
@@ -36,12 +44,18 @@ class Match:
         self.ending = max(self.ending, ending)
         self.asked = True
 
+    @property
+    def moment(self) -> int:
+        """Differs between any two rounds of observations."""
+        return self.clock + self.closings
+
 
 @dataclass(slots=True, eq=False)
 class Census:
     """Counts of the slots in one `Agents`."""
 
     match: Match
+    count: int  # how many a new episode of the arena starts with
     enabled: int = 0
     taken: int = 0
     first_free: int = 0  # no slot before this one is free
@@ -59,6 +73,8 @@ class Life:
     slot: int = field(init=False)  # among all agents of its behaviour, in all copies
     decisions: Outbox = field(init=False)
     endings: Outbox = field(init=False)
+    _cohort: Cohort = field(init=False)  # for Python alone
+    group: Group | None = None
     taken: bool = False  # it holds its slot, though it may be disabled or dying
     enabled: bool = False
     playing: bool = False  # it has an open episode
@@ -74,6 +90,8 @@ class Life:
     episodes: int = 0
     reward: float = 0.0
     total_reward: float = 0.0
+    group_reward: float = 0.0
+    reported_time: float = 0.0
 
     def end(self, ending: int) -> None:
         if ending > self.ending:
@@ -90,7 +108,7 @@ class Life:
         """Forget what belongs to an episode."""
         self.request = self.task = self.ending = NOTHING
         self.steps = self.reported_at = 0
-        self.reward = self.total_reward = 0.0
+        self.reward = self.total_reward = self.group_reward = 0.0
 
     def set_enabled(self, enabled: bool) -> None:
         self.census.enabled += int(enabled) - int(self.enabled)

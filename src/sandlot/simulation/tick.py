@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING
 
 from sandlot.core.errors import WorldError
 from sandlot.simulation.agent import begin_episode, describe, enter
-from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, NO_WINNER, NOTHING
+from sandlot.simulation.state import (
+    ABANDONED,
+    ACT,
+    DECIDE,
+    DISABLED,
+    GONE,
+    INTERRUPTED,
+    NO_WINNER,
+    NOTHING,
+    STAYS,
+)
 
 if TYPE_CHECKING:
     from sandlot.simulation.agent import Agent
@@ -20,15 +30,20 @@ if TYPE_CHECKING:
     from sandlot.simulation.outbox import Outbox, Width
     from sandlot.simulation.state import Life
 
-ADVANCE, OPEN, CLOSE, SETTLE, RESET, HEURISTICS = range(6)
+# The first three tick on until somebody decides: in all arenas, in the chosen ones, and in those from anew.
+ADVANCE, ADVANCE_CHOSEN, RESTART_CHOSEN, OPEN, CLOSE, SETTLE, RESET, HEURISTICS = range(8)
 MAX_IDLE_TICKS = 100_000
 
 
 def run(copies: Copies, command: int) -> None:
     """Carry out a command in every arena."""
-    if command == ADVANCE:
+    if command <= RESTART_CHOSEN:
         for arena in copies.arenas:
-            ended = arena._match.started and close_tick(arena)
+            if command and not copies.chosen[arena._match.copy]:
+                continue
+            ended = arena._match.started and (
+                abandon(arena) if command == RESTART_CHOSEN else close_tick(arena)
+            )
             if not open_tick(arena):
                 tick_on(arena, ended, copies)
         return
@@ -41,8 +56,8 @@ def run(copies: Copies, command: int) -> None:
             run_heuristics(arena)
         elif command == CLOSE or (match.started and (match.asked or command == RESET)):
             if command == RESET:
-                match.end(ABANDONED)
-            if command == CLOSE:
+                abandon(arena)
+            elif command == CLOSE:
                 close_tick(arena)
             else:
                 end_episodes(arena)
@@ -77,7 +92,7 @@ def open_tick(arena: Arena) -> bool:
     match = arena._match
     if not match.started:
         match.started = True
-        arena.on_episode_begin()
+        begin_match(arena)
         begin_episodes(arena)
     match.clock += 1
 
@@ -105,7 +120,7 @@ def run_heuristics(arena: Arena) -> None:
     """Phase 5, for the behaviours that no policy drives."""
     for agent in arena._everyone:
         life = agent._life
-        if life.task == DECIDE and life.decisions.by_heuristic:
+        if life.task == DECIDE and life.decisions.by_heuristic[life.slot]:
             life.given._zero()
             agent.heuristic(life.given)
 
@@ -123,9 +138,15 @@ def close_tick(arena: Arena) -> bool:
     arena.on_tick()
     match = arena._match
     match.acted_at = match.clock
-    if arena.max_step and arena.time >= arena.max_step:
+    if arena.max_step and match.clock - match.began_at >= arena.max_step:
         match.end(INTERRUPTED)
     return match.asked and end_episodes(arena)
+
+
+def abandon(arena: Arena) -> bool:
+    """A forced reset."""
+    arena._match.end(ABANDONED)
+    return end_episodes(arena)
 
 
 def end_episodes(arena: Arena) -> bool:
@@ -133,6 +154,8 @@ def end_episodes(arena: Arena) -> bool:
     match = arena._match
     for_all, winner = match.ending, match.winner
     match.ending, match.winner, match.asked = NOTHING, NO_WINNER, False
+    match.closing = True
+    match.closings += 1
 
     ended = False
     for agent in arena._everyone:
@@ -144,8 +167,10 @@ def end_episodes(arena: Arena) -> bool:
             report(agent, life, life.endings, life.steps)
             life.endings.kinds.append(ending)
             life.endings.outcomes.append(outcome(for_all, winner, agent.team))
+            life.endings.fates.append(fate(life, for_all))
             life.episodes += int(ending != ABANDONED)
             life.closed = ended = True
+    match.closing = False
 
     # Only now, so that every final observation sees the same state.
     for agent in arena._everyone:
@@ -158,12 +183,19 @@ def end_episodes(arena: Arena) -> bool:
 
     if for_all != NOTHING:
         match.began_at = match.clock
+        match.resets = match.resets or for_all > ABANDONED
     if match.population_changed:
         repopulate(arena, for_all != NOTHING)
     if for_all != NOTHING:
-        arena.on_episode_begin()
+        begin_match(arena)
     begin_episodes(arena)
     return ended
+
+
+def fate(life: Life, for_all: int) -> int:
+    if life.dying or (for_all != NOTHING and life.index >= life.census.count):
+        return GONE
+    return STAYS if life.enabled and not life.returning else DISABLED
 
 
 def outcome(ending: int, winner: int, team: int) -> float:
@@ -182,8 +214,13 @@ def repopulate(arena: Arena, restore: bool) -> None:
             if agent._life.enabled:
                 enter(agent)
     if restore:
-        for group in arena._all_groups:
-            group._restore()
+        for agents in arena._all_agents:
+            agents._restore()
+
+
+def begin_match(arena: Arena) -> None:
+    arena._parameters.assign(arena)
+    arena.on_episode_begin()
 
 
 def begin_episodes(arena: Arena) -> None:
@@ -194,9 +231,14 @@ def begin_episodes(arena: Arena) -> None:
 def report(agent: Agent, life: Life, outbox: Outbox, now: int) -> None:
     """Send an agent's observation, mask and pending reward."""
     before = len(outbox.obs)
+    plain = outbox.plain
+    if not plain:
+        agent._rig.update_sensors(agent)
     agent.collect_observations(outbox.sensor)
     if len(outbox.obs) - before != outbox.width.size:
         settle_width(agent, outbox.width, len(outbox.obs) - before)
+    if not plain:
+        agent._rig.send_sensors(agent, outbox)
     if outbox.masked:
         allowed = life.action._mask._allowed
         allowed[:] = True
@@ -208,6 +250,11 @@ def report(agent: Agent, life: Life, outbox: Outbox, now: int) -> None:
     outbox.elapsed.append(now - life.reported_at)
     life.reward = 0.0
     life.reported_at = now
+    if not plain:
+        time = agent.arena.time
+        outbox.durations.append(time - life.reported_time)
+        outbox.group_rewards.append(life.group_reward)
+        life.reported_time, life.group_reward = time, 0.0
 
 
 def settle_width(agent: Agent, width: Width, size: int) -> None:

@@ -12,7 +12,6 @@ from numba.core import cgutils, types
 from numba.np.arrayobj import populate_array
 
 from sandlot.simulation.compiler import library
-from sandlot.simulation.compiler.callbacks import GROW
 from sandlot.simulation.compiler.checks import check_store
 from sandlot.simulation.compiler.layout import (
     ABSENT_WORD,
@@ -41,7 +40,7 @@ from sandlot.simulation.compiler.numba_types import (
     plain,
     word_at,
 )
-from sandlot.simulation.compiler.plan import Plan, call_back, raise_if
+from sandlot.simulation.compiler.plan import Plan, raise_if
 from sandlot.simulation.compiler.sources import Refusal
 from sandlot.simulation.compiler.translate import IN_PLACE
 
@@ -51,9 +50,10 @@ _NUMBERS = {bool: types.boolean, int: types.int64, float: types.float64}
 def plan_get(owner: Object | ColumnType, name: str) -> Plan:
     compilation = owner.compilation
     if isinstance(owner, ColumnType):
-        return Plan(
-            Callee(compilation, name, (None, owner)), [owner], lambda context, builder, values: values[0]
-        )
+        if name not in library.COLUMN_METHODS:
+            raise Refusal(f"a column has no {name}")
+        method = Callee(compilation, name, (compilation.program.routine(library.COLUMN_METHODS[name]), owner))
+        return Plan(method, [owner], lambda context, builder, values: values[0])
     if member := owner.member(name):
         if isinstance(member, property):
             return compilation.plan_routine(member.fget[0], [owner])  # type: ignore[index]
@@ -154,24 +154,6 @@ def _plan_copy(owner: Object, name: str, value: Any) -> Plan:
         return copy.build(context, builder, [get.build(context, builder, values[:1]), values[1]])
 
     return dataclasses.replace(copy, operands=[owner, copy.operands[1]], build=build)
-
-
-def plan_append(column: ColumnType) -> Plan:
-    item = from_dtype(np.dtype(column.detail))
-
-    def build(context: Any, builder: Any, values: Any) -> Any:
-        address, length, room = (word_at(builder, values[0], offset) for offset in range(3))
-        count = builder.load(length)
-        with builder.if_then(builder.icmp_signed(">=", count, builder.load(room)), likely=False):
-            call_back(builder, GROW, builder.ptrtoint(address, WORD))
-            still_full = builder.icmp_signed(">=", count, builder.load(room))
-            raise_if(context, builder, still_full, MemoryError, "There is no room for more observations.")
-        data = builder.inttoptr(builder.load(address), context.get_data_type(item).as_pointer())
-        context.pack_value(builder, item, values[1], builder.gep(data, [count]))
-        builder.store(builder.add(count, WORD(1)), length)
-        return context.get_dummy_value()
-
-    return Plan(types.none, [column, item], build)
 
 
 def _type_of(kind: Kind | None, owner: Object) -> Any:

@@ -15,11 +15,10 @@ from numba.core.registry import cpu_target
 
 from sandlot.simulation.agents import Agents
 from sandlot.simulation.compiler import library
-from sandlot.simulation.compiler.attributes import plan_append
 from sandlot.simulation.compiler.cache import Outcome
-from sandlot.simulation.compiler.extras import plan_intrinsic
+from sandlot.simulation.compiler.intrinsics import plan_intrinsic
 from sandlot.simulation.compiler.layout import Slot
-from sandlot.simulation.compiler.numba_types import POINTER, Callee, Function, Group, Object, known
+from sandlot.simulation.compiler.numba_types import POINTER, AgentsType, Callee, Function, Object, known
 from sandlot.simulation.compiler.operations import active
 from sandlot.simulation.compiler.pipeline import Pipeline
 from sandlot.simulation.compiler.plan import Plan
@@ -92,7 +91,7 @@ class Compilation:
 
     def object_type(self, index: int) -> Object:
         cls = self.program.layouts[index].cls
-        return (Group if issubclass(cls, Agents) else Object)(self, cls.__name__, index)
+        return (AgentsType if issubclass(cls, Agents) else Object)(self, cls.__name__, index)
 
     def widen(self, index: int, name: str, slot: Slot) -> None:
         """Code compiled so far has the old layout, so this round only serves to find more of these."""
@@ -107,10 +106,9 @@ class Compilation:
 
     def plan_call(self, callee: Callee, operands: list[Any], keywords: tuple[str, ...]) -> Plan:
         routine, receiver = callee.detail
-        if routine is None:
-            return plan_append(receiver)
+        operands = [receiver, *operands] if receiver else operands
         if routine.function in library.INTRINSIC:
-            return self.attempt(plan_intrinsic, self, routine.function, *operands)
+            return self.attempt(plan_intrinsic, self, routine.function, operands)
         if routine is self.program.entry and operands[0] == types.int64:  # from Python, an address
             run = self.plan_routine(routine, [self.object_type(0), types.int64])
             return Plan(
@@ -118,7 +116,7 @@ class Compilation:
                 operands,
                 lambda c, b, values: run.build(c, b, [b.inttoptr(values[0], POINTER), values[1]]),
             )
-        return self.plan_routine(routine, [receiver, *operands] if receiver else operands, keywords)
+        return self.plan_routine(routine, operands, keywords)
 
     def plan_routine(self, routine: Routine, operands: Sequence[Any], keywords: tuple[str, ...] = ()) -> Plan:
         arguments = tuple(map(types.unliteral, operands))

@@ -14,7 +14,6 @@ from sandlot.simulation.compiler import checks, library
 from sandlot.simulation.compiler.constants import freeze
 from sandlot.simulation.compiler.numba_types import TableType, build_constant, constant_type, plain
 from sandlot.simulation.compiler.plan import Plan
-from sandlot.simulation.compiler.sources import Refusal
 
 if TYPE_CHECKING:
     from sandlot.simulation.compiler.compilation import Compilation
@@ -34,11 +33,11 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
     if operation in _ITEMS:
         return _plan_item(compilation, operation, operands, kinds)
     if operation is float:
-        return _cast(types.float64, kinds[0]) if kinds == [types.boolean] else None
+        return plan_cast(types.float64, kinds[0]) if kinds == [types.boolean] else None
     if operation is bool or operation is operator.not_:
         if not isinstance(operands[0], types.Optional):
             return None
-        truth = _call(compilation, library.truth, *operands)
+        truth = plan_library(compilation, library.truth, *operands)
         return (
             truth
             if operation is bool
@@ -47,13 +46,13 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
             )
         )
     if operation is operator.matmul:
-        return _call(compilation, library.dot, *kinds)
+        return plan_library(compilation, library.dot, *kinds)
     if operation in checks.IN_PLACE and isinstance(kinds[0], types.Array | types.List):
         checks.check_store(kinds[0], types.float64 if operation is operator.itruediv else kinds[1])
     has_sequence = any(isinstance(each, types.BaseTuple | types.List) for each in kinds)
     if has_sequence and (operation in _FUNCTIONS or any(isinstance(each, types.Array) for each in kinds)):
         function = cpu_target.typing_context.resolve_value_type(operation)
-        plan = _call(compilation, library.on_arrays, function, *kinds)
+        plan = plan_library(compilation, library.on_arrays, function, *kinds)
         return Plan(
             plan.result,
             kinds,
@@ -62,16 +61,7 @@ def plan_extra(compilation: Compilation, operation: Any, operands: list[Any]) ->
     return None
 
 
-def plan_intrinsic(compilation: Compilation, function: Any, operand: Any) -> Plan:
-    if function is library.unshared:
-        is_array = isinstance(operand, types.Array)
-        return _call(compilation, library.copied, operand) if is_array else _cast(operand, operand)
-    if operand == types.none:  # the typing tries again once it has seen more
-        raise Refusal("a value here is always None")
-    return _cast(plain(operand), plain(operand))
-
-
-def _call(compilation: Compilation, function: Any, *operands: Any) -> Plan:
+def plan_library(compilation: Compilation, function: Any, *operands: Any) -> Plan:
     return compilation.plan_routine(compilation.program.routine(function), operands)
 
 
@@ -86,16 +76,16 @@ def _plan_item(
         return (
             None
             if item is None
-            else _call(compilation, library.item, types.UniTuple(item, len(whole)), index)
+            else plan_library(compilation, library.item, types.UniTuple(item, len(whole)), index)
         )
     if not isinstance(whole, types.Array) or operation is operator.contains:
         return None
     if operation is operator.setitem:
         checks.check_store(whole, kinds[2])
         if isinstance(kinds[2], types.Tuple):
-            return _call(compilation, library.set_item, *kinds)
+            return plan_library(compilation, library.set_item, *kinds)
     if isinstance(index, types.Array) and index.dtype == types.boolean and index.ndim == whole.ndim > 1:
-        return _call(
+        return plan_library(
             compilation, library.get_masked if operation is operator.getitem else library.set_masked, *kinds
         )
     return None
@@ -109,7 +99,7 @@ def _plan_look_up(compilation: Compilation, operation: Any, table: TableType, ke
         )
     function = library.look_up if operation is operator.getitem else library.has_key
     halves = table.table.halves
-    plan = _call(compilation, function, *map(constant_type, halves), key)
+    plan = plan_library(compilation, function, *map(constant_type, halves), key)
 
     def build(context: Any, builder: Any, values: Any) -> Any:
         return plan.build(
@@ -124,7 +114,7 @@ def _unified(items: Any) -> Any:
     return cpu_target.typing_context.unify_types(*map(types.unliteral, items))
 
 
-def _cast(result: Any, operand: Any) -> Plan:
+def plan_cast(result: Any, operand: Any) -> Plan:
     def build(context: Any, builder: Any, values: Any) -> Any:
         context.nrt.incref(builder, operand, values[0])
         return context.cast(builder, values[0], operand, result)

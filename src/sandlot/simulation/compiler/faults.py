@@ -18,7 +18,8 @@ def rebuild(
     error: Exception, frames: Sequence[tuple[int, int]], routines: Sequence[Routine], heap: Heap
 ) -> BaseException:
     """`frames` holds each routine's number and line, from the innermost outward."""
-    rebuilt = _evaluate(error, routines, heap) if isinstance(error, Raised) else error
+    rebuilt = evaluate(error.args, routines, heap) if isinstance(error, Raised) else error
+    rebuilt = rebuilt() if isinstance(rebuilt, type) else rebuilt
     traceback, last = None, None
     for number, line in frames:
         function = routines[number].function
@@ -29,14 +30,17 @@ def rebuild(
     return rebuilt.with_traceback(traceback)
 
 
-def _evaluate(raised: Raised, routines: Sequence[Routine], heap: Heap) -> BaseException:
-    number, site, *values = raised.args
+def evaluate(arguments: Sequence[Any], routines: Sequence[Routine], heap: Heap) -> Any:
+    """Evaluate what compiled code hands over: a routine's number, which expression, and its variables."""
+    number, site, *values = arguments
     routine = routines[number]
-    expression, variables = routine.raises[site]
-    objects: list[Any] = [
-        heap.object_at((value - heap.address) // 8) if isinstance(value, Address) else value
-        for value in values
-    ]
+    expression, variables = routine.for_python[site]
     code = compile(ast.fix_missing_locations(ast.Expression(expression)), routine.filename, "eval")
-    error = eval(code, routine.outer_names() | dict(zip(variables, objects, strict=True)))
-    return error() if isinstance(error, type) else error
+    objects = (_as_object(value, heap) for value in values)
+    return eval(code, routine.outer_names() | dict(zip(variables, objects, strict=True)))
+
+
+def _as_object(value: Any, heap: Heap) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_as_object(item, heap) for item in value)
+    return heap.object_at((value - heap.address) // 8) if isinstance(value, Address) else value

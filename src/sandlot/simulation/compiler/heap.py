@@ -48,7 +48,7 @@ class Heap:
         self._arrays: list[np.ndarray] = []  # keeps them alive
         self._column_places: dict[int, int] = {}
         self._pending: list[tuple[Any, Any]] = []
-        typecodes: dict[int, str] = {}
+        columns: dict[int, Any] = {}
         for layout in layouts:
             owners = np.array([self.places[id(each)] for each in layout.objects], np.int64)
             for name, offset in layout.offsets().items():
@@ -57,14 +57,14 @@ class Heap:
                     values = [getattr(each, name, ABSENT) for each in layout.objects]
                     self._plan(slot, values, owners + offset)
                     if isinstance(slot.kind, Column):
-                        typecodes |= {self._column_places[id(each)]: each.typecode for each in values}
+                        columns |= {self._column_places[id(each)]: each for each in values}
 
         self.words = np.zeros(self._size, np.int64)
         self.address = self.words.ctypes.data
         for where, words in self._pending:
             self.words[where] = words
         self.columns = {
-            place: HeapColumn(self.words[place : place + 3], code) for place, code in typecodes.items()
+            place: HeapColumn(self.words[place : place + 3], each) for place, each in columns.items()
         }
         del self._pending
 
@@ -128,22 +128,38 @@ class Heap:
 class HeapColumn:
     """A growing column that compiled code appends to. `header` holds its address, length and room."""
 
-    def __init__(self, header: np.ndarray, typecode: str) -> None:
+    def __init__(self, header: np.ndarray, start: Any) -> None:
+        self.typecode = start.typecode
         self._header = header.data
-        self._data = np.zeros(0, typecode)
+        self._data = np.zeros(0, start.typecode)
+        if len(start):
+            self.extend(np.array(start[:], start.typecode))
 
     def __len__(self) -> int:
         return self._header[1]
 
-    def grow(self) -> None:
-        self._data = np.concatenate([self._data, np.zeros(max(256, len(self._data)), self._data.dtype)])
+    def __getitem__(self, index: int) -> Any:
+        return self._data[: len(self)][index].tolist()
+
+    def __setitem__(self, index: int, value: float) -> None:
+        self._data[: len(self)][index] = value
+
+    def grow(self, length: int) -> None:
+        more = max(256, len(self._data), length - len(self._data))
+        self._data = np.concatenate([self._data, np.zeros(more, self._data.dtype)])
         self._header[0], self._header[2] = self._data.ctypes.data, len(self._data)
 
     def append(self, value: float) -> None:
-        if len(self) == len(self._data):
-            self.grow()
-        self._data[len(self)] = value
-        self._header[1] += 1
+        self.extend(np.array([value]))
+
+    def extend(self, values: np.ndarray) -> None:
+        start, end = len(self), len(self) + values.size
+        if end > len(self._data):
+            self.grow(end)
+        self._data[start:end], self._header[1] = values.ravel(), end
+
+    def clear(self) -> None:
+        self._header[1] = 0
 
     def take(self) -> np.ndarray:
         """Empty it. What it held stays valid until the next append."""

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from sandlot.simulation.fields import NUMBER
+from sandlot.simulation.labels import code_bytes
+from sandlot.simulation.timing import nanoseconds
 
 
 def assigned(flag: bool, value: Any) -> Any:
@@ -26,6 +28,10 @@ def unshared(value: Any) -> Any:
     """Return a copy of an array, or any other value as it is. `a += b` needs it if the two overlap."""
 
 
+def run_in_python(routine: int, site: int, *variables: Any) -> None:
+    """Have Python evaluate one of a routine's expressions."""
+
+
 def copied(array: np.ndarray) -> np.ndarray:
     return array.copy()
 
@@ -36,6 +42,38 @@ def truth(value: Any) -> bool:
 
 def is_among(items: Any, item: Any) -> bool:
     return any(each is item for each in items)
+
+
+def column_items(column: Any) -> Any:
+    """Return what a column holds, as an array that is valid until it grows."""
+
+
+def resize_column(column: Any, length: int) -> None:
+    """Set a column's length."""
+
+
+def column_get(column: Any, index: int) -> Any:
+    return column_items(column)[index]
+
+
+def column_set(column: Any, index: int, value: Any) -> None:
+    column_items(column)[index] = value
+
+
+def column_append(column: Any, value: Any) -> None:
+    """Add one value to a column."""
+
+
+def column_extend(column: Any, values: np.ndarray) -> None:
+    start = len(column)
+    resize_column(column, start + values.size)
+    items, flat = column_items(column)[start:], values.reshape(values.size)
+    for index in range(len(flat)):
+        items[index] = flat[index]
+
+
+def column_clear(column: Any) -> None:
+    resize_column(column, 0)
 
 
 def backwards(values: Any) -> Any:
@@ -283,10 +321,23 @@ REPLACEMENTS: tuple[tuple[Any, Any], ...] = (
 ALONG_AXIS = {"sum": sum_along, "mean": mean_along, "min": min_along, "max": max_along}
 # What generated code uses, under names that a user's function does not define.
 GENERATED = {"_assigned": assigned, "_present": present, "_as_python": False}
-# These two have no body: what they do depends on types alone.
-INTRINSIC = (present, unshared)
+# The compiler has its own code for these, and ignores their bodies.
+INTRINSIC = (
+    code_bytes,
+    column_append,
+    column_items,
+    nanoseconds,
+    present,
+    resize_column,
+    run_in_python,
+    unshared,
+)
+COLUMN_METHODS = {"append": column_append, "clear": column_clear, "extend": column_extend}
+# A statement that calls a method with one of these names is handed to Python.
+IN_PYTHON = ("set_model", "_add_recorded_name")
 # Compiled code reaches these without naming them.
 IMPLICIT = (
     *(check_indices, copied, copy_into, dot, get_masked, has_key, is_among, item, look_up),
     *(on_arrays, set_item, set_masked, truth),
+    *(column_get, column_set, *COLUMN_METHODS.values()),
 )

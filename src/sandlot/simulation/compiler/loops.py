@@ -24,19 +24,19 @@ _REDUCTIONS = {
 }
 
 
-def by_group(node: ast.For, groups: list[str]) -> list[ast.stmt]:
-    """Split a loop over `arena._everyone` or `arena._all_groups` into one part for each `Agents`."""
+def by_declaration(node: ast.For, names: list[str]) -> list[ast.stmt]:
+    """Split a loop over `arena._everyone` or `arena._all_agents` into one part for each `Agents`."""
     over = node.iter
-    if not (isinstance(over, ast.Attribute) and over.attr in ("_everyone", "_all_groups")):
+    if not (isinstance(over, ast.Attribute) and over.attr in ("_everyone", "_all_agents")):
         return []
     parts: list[ast.stmt] = []
-    for name in groups:
-        part, group = clone(node), ast.Attribute(clone(over.value), name, ast.Load())
+    for name in names:
+        part, agents = clone(node), ast.Attribute(clone(over.value), name, ast.Load())
         if over.attr == "_everyone":
-            part.iter = ast.Attribute(group, "_slots", ast.Load())
+            part.iter = ast.Attribute(agents, "_slots", ast.Load())
             parts.append(part)
         else:
-            parts += [ast.copy_location(ast.Assign([part.target], group), node), *part.body]
+            parts += [ast.copy_location(ast.Assign([part.target], agents), node), *part.body]
     return parts
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-from sandlot.core.errors import CompileError
+from sandlot.core.errors import CompileError, WorldError
 from sandlot.simulation import tick
 from sandlot.simulation.compiler import cache, faults
 from sandlot.simulation.compiler.callbacks import running
@@ -22,14 +22,23 @@ from sandlot.simulation.streams import Streams
 class Machine:
     """From its creation on, the objects of `copies` are views of compiled state.
 
-    `interactive` means that a user's code holds the objects, so it may need heuristics and may kill agents.
+    It takes over `streams`, and leaves `spare` to what still runs as Python. `wanted` are those of the
+    tick's `run_heuristics` and `repopulate` that code outside the hooks may need.
     `like` runs other copies of the same world, which saves translating it again.
     """
 
-    def __init__(self, copies: Copies, streams: Streams, interactive: bool, like: Machine | None) -> None:
+    def __init__(
+        self,
+        copies: Copies,
+        streams: Streams,
+        spare: Streams,
+        wanted: Collection[Callable[..., Any]],
+        like: Machine | None,
+    ) -> None:
+        self._python_streams = spare
         earlier = like._program if like and not like._program.watched.changed() else None
         self._program: Program
-        self._program, outcome = _compile(copies, interactive, earlier)
+        self._program, outcome = _compile(copies, wanted, earlier)
         for (index, name), slot in (outcome.widened or {}).items():
             self._program.layouts[index].slots[name] = slot
         self._entry = outcome.code.entry_point
@@ -42,9 +51,9 @@ class Machine:
         """Whether a command was compiled. Heuristics that read a keyboard are not."""
         return command != tick.HEURISTICS or tick.run_heuristics not in self._program.omitted
 
-    def outdated(self) -> str | None:
+    def outdated(self, check_constants: bool) -> str | None:
         """If the compiled code no longer means what the Python does, hand the objects back and say why."""
-        if not self._views.released_by and (changed := self._views.watched.changed()):
+        if check_constants and not self._views.released_by and (changed := self._views.watched.changed()):
             self._views.release(f"{changed} changed after it was compiled")
         if "population_changed" in (reason := self._views.released_by or ""):
             return "agents were removed or added, and `initialize` does not compile"
@@ -55,18 +64,29 @@ class Machine:
         self._views.release("it was closed")
 
     def run(self, command: int) -> None:
-        running.heap, running.frames = self._heap, []
+        running.heap, running.frames, running.evaluate = self._heap, [], self._evaluate
         try:
             with self._streams:
                 self._entry(self._heap.address, command)
         except Exception as error:
             raise faults.rebuild(error, running.frames, self._program.routines, self._heap) from None
 
+    def _evaluate(self, arguments: tuple[Any, ...]) -> None:
+        with self._python_streams:
+            faults.evaluate(arguments, self._program.routines, self._heap)
+        if self._views.released_by:
+            raise WorldError(
+                f"{self._views.released_by} in the middle of a compiled tick. "
+                "Do that outside the arguments of set_model."
+            )
 
-def _compile(copies: Copies, interactive: bool, like: Program | None) -> tuple[Program, cache.Outcome]:
+
+def _compile(
+    copies: Copies, wanted: Collection[Callable[..., Any]], like: Program | None
+) -> tuple[Program, cache.Outcome]:
     """Leave out heuristics and `initialize` where they are not needed, or stand in the way."""
     optional: list[Callable[..., Any]] = [tick.run_heuristics, tick.repopulate]
-    omitted = [] if interactive else optional.copy()
+    omitted = [function for function in optional if function not in wanted]
     while True:
         omitted = list(like.omitted) if like else omitted
         program, like = Program(copies, tuple(omitted), like), None

@@ -61,7 +61,7 @@ class Sequence(types.IterableType):
         return Cursor(self)
 
 
-class Group(Object, Sequence):
+class AgentsType(Object, Sequence):
     """An `Agents`."""
 
     @property
@@ -134,7 +134,7 @@ class Cursor(types.SimpleIteratorType):
         return self.over
 
 
-for _cls in (Object, Group, ObjectList, ColumnType, Callee):
+for _cls in (Object, AgentsType, ObjectList, ColumnType, Callee):
 
     @register_model(_cls)
     class _PointerModel(models.PrimitiveModel):
@@ -175,7 +175,7 @@ def _advance_cursor(context: Any, builder: Any, signature: Any, args: Any, resul
     over = signature.args[0].over
     cursor = context.make_helper(builder, signature.args[0], args[0])
     items, index = cursor.over, builder.load(cursor.index)
-    if isinstance(over, Group):
+    if isinstance(over, AgentsType):
         skip = over.compilation.plan_routine(over.member("_next")[0], [over, types.int64])
         index = skip.build(context, builder, [cursor.over, index])
         items = word_at(builder, cursor.over, over.layout.offsets()["_slots"])

@@ -55,6 +55,9 @@ def plan_operation(operation: Any, operands: list[Any]) -> Plan | None:
             return Plan(
                 types.int64, [first], lambda _, builder, values: builder.load(word_at(builder, values[0], 1))
             )
+    if isinstance(first, ColumnType) and operation in (operator.getitem, operator.setitem):
+        function = library.column_get if operation is operator.getitem else library.column_set
+        return extras.plan_library(first.compilation, function, *map(plain, operands))
     if operation is operator.getitem:
         if isinstance(first, Object):
             return _plan_method(first, "__getitem__", operands[1:])

@@ -62,7 +62,7 @@ class Program:
         arena = copies.arenas[0]
         self.root = copies
         self.omitted = omitted
-        self.groups = list(arena._groups)
+        self.declarations = list(arena._declarations)
         self.layouts: list[Layout] = []
         self.members: dict[tuple[int, str], Any] = {}
         """By class and name: a method as (routine, whether it takes self), or a property as a `property`."""
@@ -194,7 +194,7 @@ class Program:
             self.members[index, name] = self._method(found, layout.cls)
         elif on_objects or found is not ABSENT:
             computed = hasattr(found, "__get__") and not isinstance(found, MemberDescriptorType)
-            if computed and name not in getattr(layout.cls, "_groups", ()):
+            if computed and name not in getattr(layout.cls, "_declarations", ()):
                 layout.slots[name] = Slot(Opaque(f"a {type(found).__name__}"))
             else:
                 self._lay_out(layout, name, ABSENT if on_objects or computed else found)
@@ -208,7 +208,9 @@ class Program:
     def _lay_out(self, layout: Layout, name: str, shared: Any) -> None:
         values = [getattr(each, name, ABSENT) for each in layout.objects]
         is_constant = shared is not ABSENT and name not in self.stored and not isinstance(shared, np.ndarray)
-        if is_constant and (constant := as_constant(shared)):
+        if name == "behavior_name":
+            slot = Slot(Opaque("a string that `set_model` may change"))
+        elif is_constant and (constant := as_constant(shared)):
             slot = Slot(constant)  # the class holds it for all, and `_watch_class` keeps an eye on it
             layout.shared.add(name)
         else:
@@ -244,4 +246,4 @@ class Program:
 
 def _is_part(cls: type, name: str) -> bool:
     own = (names for owner, names in _PARTS.items() if issubclass(cls, owner))
-    return name in next(own, ()) or name in getattr(cls, "_groups", ())
+    return name in next(own, ()) or name in getattr(cls, "_declarations", ())

@@ -23,8 +23,8 @@ class Routine:
     """How the source spells those of them that came from it."""
     defaults: dict[str, str] = field(default_factory=dict)
     """For each parameter that has a default, the global name that holds it."""
-    raises: list[tuple[ast.expr, list[str]]] = field(default_factory=list)
-    """Each `raise`: the user's expression, and the local variables that it needs."""
+    for_python: list[tuple[ast.expr, list[str]]] = field(default_factory=list)
+    """The expressions that Python evaluates, as of each `raise`, with the local variables that they need."""
     refusal: Refusal | None = None
     """Why it cannot compile. That only matters if something calls it."""
 

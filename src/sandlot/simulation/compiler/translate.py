@@ -282,8 +282,8 @@ class Translator(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> Any:
         # The agents of an arena are of several types, so each class gets its own copy of the loop.
-        if self.routine.ours and (by_group := loops.by_group(node, self.program.groups)):
-            return self.block(by_group)
+        if self.routine.ours and (by_declaration := loops.by_declaration(node, self.program.declarations)):
+            return self.block(by_declaration)
         if unrolled := loops.unroll(node, self.temporaries):
             self.scope.local |= {name for each in unrolled for name in local_names(each)}
             return self.block(unrolled)
@@ -297,11 +297,26 @@ class Translator(ast.NodeTransformer):
         """The exception is built in Python, from the variables, so any expression can make its message."""
         if node.exc is None:
             raise Refusal("it uses a bare `raise`")
-        read = {each.id for each in ast.walk(node.exc) if isinstance(each, ast.Name)}
-        variables = sorted((read - local_names(node.exc)) & self.scope.local)
-        where = [ast.Constant(self.routine.number), ast.Constant(len(self.routine.raises))]
-        self.routine.raises.append((node.exc, variables))
-        return ast.Raise(ast.Call(self.scope.define(Raised), [*where, *map(load, variables)], []))
+        return ast.Raise(ast.Call(self.scope.define(Raised), self.hand_over(node.exc), []))
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        match node.value:
+            case ast.Call(ast.Attribute(attr=name)) if name in library.IN_PYTHON:
+                return ast.Expr(self.call(library.run_in_python, *self.hand_over(node.value)))
+            # Cameras leave text out, so what makes it need not compile. Only a canvas has `_skip_text`.
+            case ast.Call(ast.Attribute(ast.Name(name) as owner, "text")):
+                if name == "canvas" or self.routine.function.__name__ == "draw":
+                    skip = ast.Call(ast.Attribute(owner, "_skip_text", ast.Load()), [], [])
+                    node.value = ast.copy_location(skip, node)
+        return self.generic_visit(node)
+
+    def hand_over(self, expression: ast.expr) -> list[ast.expr]:
+        """The arguments by which Python finds an expression, and the variables to evaluate it with."""
+        read = {each.id for each in ast.walk(expression) if isinstance(each, ast.Name)}
+        variables = sorted((read - local_names(expression)) & self.scope.local)
+        self.routine.for_python.append((expression, variables))
+        where = self.routine.number, len(self.routine.for_python) - 1
+        return [*map(ast.Constant, where), *map(load, variables)]
 
 
 def _as_tuple(node: ast.expr) -> ast.expr:

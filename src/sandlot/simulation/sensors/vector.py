@@ -21,7 +21,7 @@ class VectorSensor:
             if isinstance(value, float):
                 self._values.append(value)
             else:
-                self._add_other(value)
+                write(self._values, value)
 
     def add_one_hot(self, index: int, size: int) -> None:
         """Append `size` values: 1 at `index` and 0 elsewhere."""
@@ -30,18 +30,23 @@ class VectorSensor:
         for place in range(size):
             self._values.append(1.0 if place == index else 0.0)
 
-    def _add_other(self, value: Any) -> None:
-        if isinstance(value, NUMBER):
-            self._values.append(float(value))
-        elif isinstance(value, np.ndarray):
-            for element in value.flat:
-                self._values.append(float(element))
-        elif isinstance(value, tuple):
-            self.add(*value)
-        elif isinstance(value, list):
-            for element in value:
-                self.add(element)
-        else:
-            raise WorldError(
-                f"sensor.add takes numbers, booleans, arrays, lists and tuples, but got {value!r}."
-            )
+
+def write(sink: Any, value: Any) -> None:
+    """Pass each number in `value` to `sink.append`."""
+    if isinstance(value, NUMBER):
+        sink.append(float(value))
+    elif isinstance(value, np.ndarray):
+        for element in value.flat:
+            sink.append(float(element))
+    elif isinstance(value, tuple):
+        _write_each(sink, *value)
+    elif isinstance(value, list):
+        for element in value:
+            write(sink, element)
+    else:
+        raise WorldError(f"A sensor takes numbers, booleans, arrays, lists and tuples, but got {value!r}.")
+
+
+def _write_each(sink: Any, *values: Any) -> None:
+    for value in values:
+        write(sink, value)

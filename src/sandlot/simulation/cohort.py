@@ -1,0 +1,250 @@
+"""The agents declared with one behaviour name, in all copies: actions in and reports out, as arrays."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sandlot.core.environment import Actions, Endings, Reports, Step
+from sandlot.core.errors import NonFiniteError, SpaceError, WorldError
+from sandlot.core.returns import covering
+from sandlot.core.specs import BehaviorSpec
+from sandlot.simulation.actions import Action, ActionMask
+from sandlot.simulation.agent import Agent
+from sandlot.simulation.observations import Observations
+from sandlot.simulation.outbox import Outbox, Width
+from sandlot.simulation.sensors.rig import Form, Outfitter
+from sandlot.simulation.state import ABANDONED, TERMINATED
+from sandlot.simulation.writers import Writers
+
+if TYPE_CHECKING:
+    from sandlot.simulation.routes import Routes
+
+_ALIKE = (
+    "continuous_actions",
+    "discrete_branches",
+    "observation_size",
+    "stacked_observations",
+    "behavior_type",
+)
+
+
+_APART = "Give each kind its own behavior_name."
+
+
+class Cohort:
+    """`first` is one of its agents. The tables start with room for `capacity`."""
+
+    def __init__(self, first: Agent, capacity: int, routes: Routes, outfitter: Outfitter) -> None:
+        self.name = first.behavior_name
+        self.behavior_type = first.behavior_type
+        self.branches = tuple(int(count) for count in first.discrete_branches)
+        self.period = int(first.decision_period)
+        self.routes = routes
+        self.writers = Writers()
+        self.agents: dict[int, Agent] = {}  # by slot
+        self.classes: dict[type[Agent], None] = {}
+        self.spec: BehaviorSpec | None = None
+        """Known once it has observed, or has declared its size."""
+        self.fates = np.zeros(0, np.int64)  # row for row with the latest endings
+        self.in_order = True  # whether slots report in the order of their numbers
+
+        self._settings = _settings(first)
+        self._stack = first.stacked_observations
+        self._outfitter = outfitter
+        self._sensors: tuple[Form, ...] | None = None
+        self._provisional: tuple[Form, ...] = ()
+        self._observations: Observations | None = None
+        self._own_clock = "time" in first.arena._fields
+        self._limits = np.array(self.branches, np.uint64)
+        self._starts = np.cumsum((0, *self.branches))
+        self._width = Width(int(first.observation_size) or -1)
+        self._outboxes = Outbox(self._width), Outbox(self._width)  # for decisions, and for endings
+        self._everybody: Any = None  # the slots of the latest decisions, if those were all
+
+        self._last, self._given = (
+            Actions(
+                np.zeros((capacity, first.continuous_actions)),
+                np.zeros((capacity, len(self.branches)), np.int64),
+            )
+            for _ in range(2)
+        )
+        self._allowed = np.ones((capacity, self._starts[-1]), bool)
+        self._places = np.zeros((3, capacity), np.int64)  # by slot: copy, team, group
+        self._no_rewards = np.zeros(capacity)
+        self.by_heuristic = self._outboxes[0].by_heuristic = np.zeros(capacity, bool)
+        if self._own_clock:
+            self._set_on_outboxes("plain", False)
+
+    @property
+    def has_actions(self) -> bool:
+        return bool(self.branches or self._last.continuous.shape[1])
+
+    # Taking agents in
+
+    def check(self, agent: Agent) -> None:
+        """Refuse an agent that could not share a policy with the others."""
+        if (settings := _settings(agent)) != self._settings:
+            name, *values = next(
+                each for each in zip(_ALIKE, self._settings, settings, strict=True) if each[1] != each[2]
+            )
+            raise WorldError(f"Agents of behaviour {self.name!r} differ in {name}: {values}. {_APART}")
+
+    def seat(self, slot: int, agent: Agent, copy: int, group: int) -> None:
+        """`group` is unique over all copies, or -1."""
+        if slot >= len(self._allowed):
+            self._grow(np.array([slot]))
+        self.agents[slot] = agent
+        self._places[:, slot] = copy, agent.team, group
+        life = agent._life
+        life.slot, life._cohort = slot, self
+        life.decisions, life.endings = self._outboxes
+        self._give_rows(agent)
+        if group >= 0 and life.decisions.plain:
+            self._set_on_outboxes("plain", False)
+        if (cls := type(agent)) not in self.classes:
+            self.classes[cls] = None
+            if cls.collect_action_masks is not Agent.collect_action_masks:
+                self._set_on_outboxes("masked", True)
+
+    def equip(self, agent: Agent, initialized: bool = True) -> None:
+        """Find an agent's sensors. Until an agent has been initialised, those of any will do."""
+        sensors = self._outfitter.equip(agent, initialized)
+        if self._sensors is None and initialized:
+            self._sensors = sensors
+        if initialized and sensors != self._sensors:
+            shown = [
+                [f"{form.name}: {form.space}, stack {form.stack}" for form in each or ()]
+                for each in (self._sensors, sensors)
+            ]
+            raise WorldError(
+                f"Agents of behaviour {self.name!r} differ in their sensors: {shown[0]} and {shown[1]}. {_APART}"
+            )
+        self._provisional = sensors
+        if sensors and self._outboxes[0].plain:
+            self._set_on_outboxes("plain", False)
+
+    def _give_rows(self, agent: Agent) -> None:
+        life = agent._life
+        mask = ActionMask(self._starts, self._allowed[life.slot])
+        life.action = Action(self._last.continuous[life.slot], self._last.discrete[life.slot], mask)
+        life.given = Action(self._given.continuous[life.slot], self._given.discrete[life.slot], mask)
+
+    def _grow(self, slots: np.ndarray) -> None:
+        """Only a world that runs as Python can have its tables moved."""
+        self._last, self._given = (
+            Actions(*(covering(table, slots) for table in each)) for each in (self._last, self._given)
+        )
+        self._allowed = covering(self._allowed, slots, True)
+        self._places = covering(self._places.T, slots).T
+        self._no_rewards = covering(self._no_rewards, slots)
+        self.by_heuristic = self._outboxes[0].by_heuristic = covering(self.by_heuristic, slots)
+        for slot, agent in self.agents.items():
+            if slot != slots[0]:
+                self._give_rows(agent)
+
+    def _set_on_outboxes(self, name: str, value: bool) -> None:
+        for outbox in self._outboxes:
+            setattr(outbox, name, value)
+        vars(self).pop("_columns", None)
+
+    # Reports
+
+    @cached_property
+    def _columns(self) -> list[Any]:
+        """Looked up once, after compiling has put its own columns in place."""
+        return [outbox.columns() for outbox in self._outboxes]
+
+    @property
+    def has_news(self) -> bool:
+        return any(len(columns.slots) for columns in self._columns)
+
+    def settle_spec(self) -> Observations | None:
+        """Fix the spaces, if the size of the vector is known by now."""
+        if self._observations is None and self._width.size >= 0:
+            sensors = self._provisional if self._sensors is None else self._sensors
+            self._observations = Observations(self.name, self._width.size, self._stack, sensors)
+            self._sensors = sensors
+            continuous = self._last.continuous.shape[1]
+            self.spec = BehaviorSpec.of(self._observations.space, continuous, self.branches, self.period)
+        return self._observations
+
+    def take_step(self) -> Step | None:
+        """Empty the outboxes. Return None while the spaces are unknown."""
+        observations = self._observations or self.settle_spec()
+        if observations is None:
+            return None
+        asked, ended = self._columns
+        slot, kinds, self.fates = ended.slots.take(), ended.kinds.take(), ended.fates.take()
+        ends = [kinds != TERMINATED, kinds != ABANDONED, ended.outcomes.take()]
+        endings = Endings(
+            slot, observations.take(ended, slot, True), *self._take_columns(ended, slot, slot), *ends
+        )
+        slot = asked.slots.take()
+        # A full batch needs no gathering.
+        self._everybody = slot if self.in_order and len(slot) == len(self._allowed) else None
+        columns = self._take_columns(asked, slot, self._rows(slot))
+        step = Step(endings, Reports(slot, observations.take(asked, slot, False), *columns))
+        if self.writers:
+            self.writers.observe(self.name, self.spec, step, self.fates)
+        return step
+
+    def _take_columns(self, outbox: Any, slot: np.ndarray, rows: Any) -> tuple[Any, ...]:
+        count = len(slot)
+        mask = outbox.masks.take().reshape(count, self._starts[-1]) if outbox.masked else None
+        group_reward, elapsed = self._no_rewards[:count], outbox.elapsed.take()
+        if not outbox.plain:
+            group_reward, durations = outbox.group_rewards.take(), outbox.durations.take()
+            if self._own_clock:
+                elapsed = durations
+                if wrong := elapsed[~((elapsed >= 0) & (elapsed < np.inf))].tolist():
+                    raise WorldError(
+                        f"The arena's `time` changed by {wrong[0]} between two decisions of {self.name}. "
+                        "Within an agent's episode it must be finite, and never go back."
+                    )
+        places = self._places[:, rows]
+        return mask, outbox.rewards.take(), group_reward, elapsed, places[0], places[1], places[2]
+
+    def _rows(self, slots: np.ndarray) -> Any:
+        return slice(None) if slots is self._everybody else slots
+
+    # Actions
+
+    def chosen(self, slots: np.ndarray) -> Actions:
+        """What these agents' heuristics have filled in."""
+        return Actions(self._given.continuous[slots], self._given.discrete[slots])
+
+    def apply(self, slots: np.ndarray, actions: Actions) -> None:
+        """Check the answers to some decisions, and hand them to their agents."""
+        (continuous, discrete), last, given, rows = actions, self._last, self._given, self._rows(slots)
+        if last.continuous.shape[1]:
+            self._check_shape(continuous, (len(slots), last.continuous.shape[1]))
+            if not np.isfinite(continuous).all():
+                raise NonFiniteError(self._blame(slots, continuous, ~np.isfinite(continuous), "finite"))
+            last.continuous[rows] = given.continuous[rows] = continuous.clip(-1.0, 1.0)
+        if self.branches:
+            self._check_shape(discrete, (len(slots), len(self.branches)))
+            if discrete.dtype.kind not in "iu":
+                raise SpaceError(f"{self.name} needs whole numbers as choices, but got {discrete.dtype}.")
+            outside = discrete.astype(np.uint64) >= self._limits  # a negative one becomes too large
+            if np.count_nonzero(outside):
+                raise SpaceError(self._blame(slots, discrete, outside, f"from 0 and below {self.branches}"))
+            last.discrete[rows] = given.discrete[rows] = discrete
+        if self.writers:
+            self.writers.answer(self.name, self.spec, slots, last)
+
+    def _check_shape(self, values: np.ndarray, expected: tuple[int, int]) -> None:
+        if values.shape != expected:
+            raise SpaceError(f"{self.name} needs actions of shape {expected}, but got {values.shape}.")
+
+    def _blame(self, slots: np.ndarray, values: np.ndarray, wrong: np.ndarray, rule: str) -> str:
+        row, index = np.argwhere(wrong)[0]
+        value = values[row, index]
+        return f"Agent {slots[row]} of {self.name} got {value} as action {index}. It must be {rule}."
+
+
+def _settings(agent: Agent) -> list[Any]:
+    values = (getattr(agent, name) for name in _ALIKE)
+    return [tuple(value) if isinstance(value, list) else value for value in values]

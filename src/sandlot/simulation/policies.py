@@ -1,0 +1,45 @@
+"""Turns what a user gives as a model into something that acts."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any
+
+import sandlot
+from sandlot.core.environment import Actor
+from sandlot.core.errors import SettingsError
+from sandlot.core.specs import BehaviorSpec, misfit
+
+logger = logging.getLogger("sandlot")
+
+
+def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | None:
+    """A path is loaded, onto `device`: the run's only policy, or else the one for this behaviour."""
+    if isinstance(model, str | os.PathLike):
+        try:
+            return sandlot.load(model, device=device)
+        except SettingsError:
+            return sandlot.load(model, behavior, device=device)
+    if model is not None and (isinstance(model, type) or not hasattr(model, "act")):
+        raise SettingsError(
+            f"The policy for {behavior} is {model!r}. Pass a run's path, or what `sandlot.load` returns."
+        )
+    on = getattr(getattr(model, "device", None), "platform", device)
+    if device not in (None, on):
+        raise SettingsError(
+            f"The policy for {behavior} is loaded on the {on}. To use {device!r}, pass its path."
+        )
+    return model
+
+
+def check_policy(policy: Actor, behavior: str, spec: BehaviorSpec) -> None:
+    """Refuse a policy that was made for other spaces, and report one trained at another pace."""
+    trained = getattr(policy, "spec", spec)
+    if difference := misfit(trained, spec):
+        raise SettingsError(f"The policy does not fit {behavior}: {difference}")
+    if trained.decision_period != spec.decision_period:
+        logger.warning(
+            "%s decides every %d ticks, but its policy was trained at every %d.",
+            *(behavior, spec.decision_period, trained.decision_period),
+        )
