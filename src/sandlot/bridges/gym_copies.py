@@ -71,6 +71,10 @@ class GymCopies:
         )
         return builder.step(endings, spec.encode_each(observed), masks, reward, begun=ended)
 
+    def render(self) -> Any:
+        """Return what the first copy's own `render` does."""
+        return self._envs[0].render()
+
     def close(self) -> None:
         for env in self._envs if self._owned else ():
             env.close()

@@ -61,6 +61,11 @@ class GymVector:
             masks = self._reset_finished(done, obs, masks)
         return builder.step(endings, obs, masks, reward, begun=ended)
 
+    def render(self) -> Any:
+        """Return what the first copy's own `render` does."""
+        frames = self._env.render()
+        return None if frames is None else frames[0]
+
     def close(self) -> None:
         if self._owned:
             self._env.close()

@@ -66,6 +66,7 @@ class ZooCopies:
     ) -> None:
         self.behaviors: dict[str, BehaviorSpec] = {}
         self.copies = len(envs)
+        self._first = envs[0]
         self._cast = cast
         self._info_masks = info_masks
         self._seed = seed
@@ -92,6 +93,10 @@ class ZooCopies:
         for game in self._games:
             game.step()
         return self._news()
+
+    def render(self) -> Any:
+        """Return what the first copy's own `render` does."""
+        return self._first.render()
 
     def close(self) -> None:
         self._owned.close()

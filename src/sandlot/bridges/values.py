@@ -48,12 +48,21 @@ def read_masks(masks: Sequence[Any], branches: tuple[int, ...], observed: bool =
         # One at a time, they may differ in form, and an error names the shape that the environment gave.
         for row in given:
             try:
-                allowed[row] = read_mask(masks[row], branches)
+                allowed[row] = read_mask(_discrete_parts(masks[row]), branches)
             except SpaceError as error:
                 if observed:
                     raise SpaceError(f"In obs[{MASK!r}]: {error}") from None
                 raise SpaceError(f"In info[{MASK!r}]: {error} Set info_masks=false to ignore it.") from None
     return allowed
+
+
+def _discrete_parts(mask: Any) -> Any:
+    """Flatten the mask of a Dict or Tuple action space, which has None for each continuous part."""
+    if isinstance(mask, dict):
+        mask = tuple(mask.values())
+    if not isinstance(mask, tuple) or not mask:
+        return mask
+    return np.concatenate([np.ravel(_discrete_parts(part)) for part in mask if part is not None])
 
 
 def split(batch: Any) -> Iterable[Any]:
