@@ -73,3 +73,27 @@ def train(
     model.learn(steps, clock)
     mean, _ = evaluate_policy(model, make_vec_env(task, EPISODES, EVALUATION_SEED), EPISODES)
     return {"rate": clock.rate(), "return": float(mean)}
+
+
+def learn_world(world: str, steps: int, seed: int) -> dict[str, Any]:
+    """Train PPO, with its own defaults, on a Sandlot world that is offered as a Gymnasium environment."""
+    from stable_baselines3.common.env_checker import check_env
+
+    import sandlot
+
+    def make() -> Any:
+        return sandlot.as_gymnasium(world)
+
+    check_env(make())
+    torch.set_num_threads(1)
+    model = PPO("MlpPolicy", make_vec_env(make, 1, seed), seed=seed, device="cpu")
+
+    def judge() -> list[float]:
+        envs = make_vec_env(make, 10, EVALUATION_SEED)
+        return [
+            float(value) for value in evaluate_policy(model, envs, EPISODES, return_episode_rewards=True)[0]
+        ]
+
+    before, clock = judge(), Clock()
+    model.learn(steps, clock)
+    return {"rate": clock.rate(), "untrained": before, "returns": judge()}

@@ -77,7 +77,8 @@ class Gatherer:
     def _endings(self) -> Endings:
         truncated = np.array([seat.truncated for seat in self.ended], bool)
         outcome = np.array([seat.outcome for seat in self.ended], float)
-        return Endings(*self._columns(self.ended), *(truncated, np.ones(len(outcome), bool), outcome))
+        columns: Any = (*self._columns(self.ended), truncated, np.ones(len(outcome), bool), outcome)
+        return Endings(*columns)
 
     def _columns(self, seats: list[Seat]) -> tuple[Any, ...]:
         """Return the fields of `Reports`."""

@@ -1,0 +1,1 @@
+"""What the bridges out share. They offer a world to other libraries."""
