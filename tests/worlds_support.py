@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from sandlot import Actions
+from sandlot.core.environment import Endings
 from sandlot.simulation.world import World
 
 both_modes = pytest.mark.parametrize("compiled", [False, True], ids=["python", "compiled"])
+FIELDS = Endings.__dataclass_fields__.keys() - {"obs"}
 _numbers = itertools.count()
 
 
@@ -39,7 +41,8 @@ def random_actions(spec, decisions, rng):
 
 def rows(reports):
     """A batch as plain data, which outlives the next step."""
-    columns = {name: getattr(reports, name) for name in reports.__dataclass_fields__} | reports.obs
+    columns = {name: getattr(reports, name) for name in reports.__dataclass_fields__ if name != "obs"}
+    columns |= reports.obs
     columns = {name: values.tolist() for name, values in columns.items() if values is not None}
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
@@ -73,4 +76,4 @@ def assert_same_play(a, b):
     for one, other in zip(decisions(a) + endings(a), decisions(b) + endings(b), strict=True):
         for name, value in one.items():
             # Observations leave as float32, where a difference in the last bits may round either way.
-            np.testing.assert_allclose(value, other[name], rtol=2e-7 if name == "obs" else 1e-9, atol=1e-9)
+            np.testing.assert_allclose(value, other[name], rtol=1e-9 if name in FIELDS else 2e-7, atol=1e-9)

@@ -2,127 +2,26 @@
 
 import math
 
-import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from worlds_support import assert_same_play, both_modes, decisions, endings, play
-
-from sandlot import Academy, Agent, Agents, Arena, parameter
-from sandlot.core.errors import WorldError
-
-TICKS, SLOTS = 16, 3
-(
-    IDLE,
-    REWARD,
-    SET_REWARD,
+from scripted import (
+    ACT,
+    DECIDE,
+    DESPAWN,
+    DISABLE,
+    DRAW,
+    ENABLE,
     END,
     INTERRUPT,
-    DECIDE,
-    ACT,
-    DESPAWN,
+    REWARD,
+    SET_REWARD,
     SPAWN,
-    DISABLE,
-    ENABLE,
     WIN,
-    DRAW,
-    STOP_ALL,
-) = range(14)
-# What the next Stage copies in `initialize`. One compiled world then serves every script.
-NEXT = {}
+    stage,
+)
+from worlds_support import both_modes, decisions, endings, play
 
-
-class Puppet(Agent):
-    discrete_branches = (1000,)
-    initialized: int
-    begun: int
-    acted: int
-    received: int
-    mark: float = 0.5
-
-    def initialize(self):
-        self.initialized += 1
-
-    def on_episode_begin(self):
-        self.begun += 1
-
-    def collect_observations(self, sensor):
-        sensor.add(self.arena.clock, self.step_count, self.begun, self.acted, self.initialized, self.mark)
-
-    def on_action_received(self, action):
-        self.acted += 1
-        self.received = action.discrete[0]
-        action.discrete[0] = 999  # which must reach neither a repeat nor `last_action`
-        self.add_reward(self.arena.wage)
-
-    def heuristic(self, action):
-        action.discrete[0] = self.arena.clock + 1
-
-
-class Stage(Arena):
-    """After each tick's actions, it does to each slot what the script says."""
-
-    puppets = Agents(Puppet, 2, capacity=SLOTS, team=(0, 1, 1))
-    script = np.zeros((TICKS, SLOTS, 3), int)
-    wage: float = parameter(0.0)
-    clock: int
-    resets: int
-
-    def initialize(self):
-        self.script = 0
-        for (tick, slot), commands in NEXT.get("script", {}).items():
-            self.script[tick - 1, slot, : len(commands)] = commands
-        self.max_step = NEXT.get("arena_limit", 0)
-        for slot in range(SLOTS):
-            self.puppets[slot].decision_period = NEXT.get("periods", (1, 1, 1))[slot]
-            self.puppets[slot].max_step = NEXT.get("limit", 0)
-
-    def on_episode_begin(self):
-        self.resets += 1
-
-    def on_tick(self):
-        if self.clock < TICKS:
-            for slot in range(SLOTS):
-                for command in self.script[self.clock, slot]:
-                    self.carry_out(command, self.puppets[slot])
-        elif self.clock % 8 == 0:
-            self.interrupt_episode()  # so that somebody is always there to decide
-            self.puppets[0].decision_period = 1
-        self.clock += 1
-
-    def carry_out(self, command, puppet):
-        if command == REWARD:
-            puppet.add_reward(0.5)
-        elif command == SET_REWARD:
-            puppet.set_reward(1.0)
-        elif command == END:
-            puppet.end_episode()
-        elif command == INTERRUPT:
-            puppet.interrupt_episode()
-        elif command == DECIDE:
-            puppet.request_decision()
-        elif command == ACT:
-            puppet.request_action()
-        elif command == DESPAWN:
-            puppet.despawn()
-        elif command == SPAWN and not self.puppets.full:
-            self.puppets.spawn().mark += 1
-        elif command == DISABLE:
-            puppet.disable()
-        elif command == ENABLE:
-            puppet.enable()
-        elif command == WIN:
-            self.end_episode(winner=puppet.team)
-        elif command == DRAW:
-            self.end_episode()
-        elif command == STOP_ALL:
-            self.interrupt_episode()
-
-
-def stage(**plan):
-    NEXT.clear()
-    NEXT.update(plan)
-    return Stage
+from sandlot import Academy, Agent, Agents, Arena
+from sandlot.core.errors import WorldError
 
 
 def of_slot(reports, slot, *names):
@@ -270,39 +169,6 @@ def test_a_forced_reset_begins_once_and_reports_nothing(compiled):
     assert (arena.resets, arena.time) == (2, 0)
     assert [(agent.begun, agent.completed_episodes) for agent in academy.agents] == [(2, 0), (2, 0)]
     assert not academy.returns["Puppet"]
-
-
-scripts = st.dictionaries(
-    st.tuples(st.integers(1, TICKS), st.integers(0, SLOTS - 1)),
-    st.lists(st.integers(REWARD, STOP_ALL), min_size=1, max_size=3),
-    max_size=24,
-)
-
-
-@settings(max_examples=40)
-@given(scripts, st.tuples(*[st.integers(0, 3)] * SLOTS), st.integers(0, 6), st.integers(0, 9))
-def test_random_lifecycles_agree_between_modes_and_lose_no_wage(script, periods, limit, arena_limit):
-    script = {
-        key: [each for each in value if each not in (REWARD, SET_REWARD)] for key, value in script.items()
-    }
-    world = stage(script=script, periods=periods, limit=limit, arena_limit=arena_limit)
-    log = play(world, False, steps=30, wage=1.0)
-    assert_same_play(log, play(world, True, steps=30, wage=1.0))
-
-    # Each action pays 1, so what a slot reports in an episode adds up to the actions counted in it.
-    paid, counted_at, ticks = [0.0] * SLOTS, [None] * SLOTS, [0.0] * SLOTS
-    for _, ended, asked in log:
-        assert len({row["slot"] for row in ended}) == len(ended)
-        for row in ended + asked:
-            slot, acted = row["slot"], row["obs"][3]
-            if counted_at[slot] is None:
-                counted_at[slot] = acted - row["reward"]
-            paid[slot] += row["reward"]
-            ticks[slot] += row["elapsed"]
-            assert paid[slot] == acted - counted_at[slot]
-            assert ticks[slot] == row["obs"][1] - ("truncated" not in row)
-            if "truncated" in row:
-                paid[slot], counted_at[slot], ticks[slot] = 0.0, None, 0.0
 
 
 def test_phases_end_for_all_agents_before_the_next_begins():

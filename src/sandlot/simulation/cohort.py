@@ -120,7 +120,7 @@ class Cohort:
                 for each in (self._sensors, sensors)
             ]
             raise WorldError(
-                f"Agents of behaviour {self.name!r} differ in their sensors: {shown[0]} and {shown[1]}. {_APART}"
+                f"Agents of behaviour {self.name!r} differ in sensors: {shown[0]} and {shown[1]}. {_APART}"
             )
         self._provisional = sensors
         if sensors and self._outboxes[0].plain:
