@@ -1,5 +1,6 @@
 """Checks on the observations and masks that a user hands to a policy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ def read_query(
     spec: BehaviorSpec, obs: Any, mask: Any
 ) -> tuple[dict[str, np.ndarray], np.ndarray | None, bool]:
     """Return a policy's arrays for one observation or a batch, its mask, and whether it was a batch."""
+    # PettingZoo's games put the mask beside what is observed.
+    if mask is None and spec.branches and isinstance(obs, Mapping) and "action_mask" not in spec.observations:
+        mask = obs.get("action_mask")
     batch = spec.is_batch(obs)
     arrays = spec.encode(obs, batch)
     rows = len(next(iter(arrays.values())))

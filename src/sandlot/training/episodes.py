@@ -1,23 +1,19 @@
 """Plays episodes and scores them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 
 from sandlot.core.checks import check_steps
 from sandlot.core.environment import Actor, Environment, Step
+from sandlot.core.statistics import Summary
 from sandlot.training.metrics import take_statistics
 from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.tally import Tally
 from sandlot.training.targets import Target
-
-if TYPE_CHECKING:
-    from sandlot.core.statistics import Summary
 
 MOST_AGENTS = 2**16
 
@@ -75,7 +71,7 @@ class Evaluation:
         names = dict.fromkeys(self.behaviors.tolist())
         return {name: float(self.totals[self.behaviors == name].mean()) for name in names}
 
-    def of(self, behavior: str) -> Evaluation:
+    def of(self, behavior: str) -> Self:
         """Return one behaviour's episodes alone."""
         rows = self.behaviors == behavior
         return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})

@@ -109,7 +109,12 @@ class Checkpoint:
 
 
 def load(
-    run: str | os.PathLike[str], behavior: str | None = None, *, latest: bool = False, algorithm: Any = None
+    run: str | os.PathLike[str],
+    behavior: str | None = None,
+    *,
+    latest: bool = False,
+    algorithm: Any = None,
+    device: Any = None,
 ) -> Learner:
     """Return the best policy of a run, or the one in a checkpoint. The world is never imported.
 
@@ -122,7 +127,7 @@ def load(
                 f"{os.fspath(run)} has the behaviours {list(checkpoint.learners)}. Pass behavior=."
             )
         (behavior,) = checkpoint.learners
-    return checkpoint.load(behavior, algorithm=algorithm or algorithms_of(run))
+    return checkpoint.load(behavior, device, algorithm or algorithms_of(run))
 
 
 def algorithms_of(run: Any) -> dict[str, Any]:

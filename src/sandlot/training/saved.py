@@ -21,7 +21,10 @@ log = logging.getLogger("sandlot")
 
 
 class SavedRun:
-    """Imports a run's world, and loads its policies. The arguments are those of `evaluate`."""
+    """Imports a run's world, and loads its policies. The arguments are those of `evaluate`.
+
+    `compiled=False` spares the wait for a world that is imported anew.
+    """
 
     def __init__(
         self,
@@ -30,9 +33,10 @@ class SavedRun:
         target: Any = None,
         world: Mapping[str, Any] | None = None,
         algorithm: Any = None,
+        compiled: bool | None = None,
     ) -> None:
         self.checkpoint = Checkpoint.find(run, latest)
-        self.target, self.settings = _find_world(run, self.checkpoint, target, world or {})
+        self.target, self.settings = _find_world(run, self.checkpoint, target, world or {}, compiled)
         self.learners = self.checkpoint.load_all(algorithm=algorithm or algorithms_of(run))
         self._actors = run.actors if isinstance(run, Run) else {}
         self._alone = len(self.learners) == 1 and not self.checkpoint.fixed
@@ -62,14 +66,16 @@ class SavedRun:
 
 
 def _find_world(
-    run: Any, checkpoint: Checkpoint, target: Any, world: Mapping[str, Any]
+    run: Any, checkpoint: Checkpoint, target: Any, world: Mapping[str, Any], compiled: bool | None
 ) -> tuple[Target, RunSettings]:
     if isinstance(run, Run) and target is None and not world:
         return run.target, run.settings
     folder = next((path for path in checkpoint.path.parents[:3] if (path / RECORD).exists()), None)
     saved = RunSettings(**read_settings(folder / SETTINGS)) if folder else RunSettings()
     # A world that compiled once may not any more, and that is no reason to refuse it.
-    changes = {"world": merged(saved.world, world), "compiled": None if saved.compiled else saved.compiled}
+    if compiled is None and not saved.compiled:
+        compiled = saved.compiled
+    changes = {"world": merged(saved.world, world), "compiled": compiled}
     settings = saved.model_copy(update=changes)
     heuristics = bool(checkpoint.heuristic)
     if target is not None:

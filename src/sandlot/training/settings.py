@@ -69,9 +69,9 @@ class RunSettings(Settings):
     stop_at: Number | None = None
     """Stop once evaluation reaches this return."""
     image_layout: Literal["hwc", "chw"] | None = None
-    """Gymnasium only: the order of an image's axes."""
+    """Gymnasium and PettingZoo only: the order of an image's axes."""
     info_masks: bool = True
-    """Gymnasium only: whether to obey `action_mask` in the info."""
+    """Gymnasium and PettingZoo only: whether to obey `action_mask` in the info."""
 
     @field_validator("algorithm", "behaviors", "world", mode="before")
     @classmethod

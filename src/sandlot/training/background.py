@@ -1,0 +1,110 @@
+"""Learning on a second thread, so that a game's frames need not wait for it.
+
+An update takes effect after a fixed number of decisions, not when it happens to be ready. So a seed
+fixes the result, and a game that outruns its learner waits for it and piles nothing up.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from sandlot.core.environment import Actions, Reports
+from sandlot.learning.batch import Batch, pad, padded_size
+from sandlot.learning.learner import Learner
+from sandlot.training.trainee import Trainee
+
+# No update is due until one of these has passed. At 60 frames a second, that leaves time to compile it.
+WARM_UP_CALLS, WARM_UP_STEPS, WARM_UP_SHARE = 300, 2**14, 0.1
+SMALLEST_CHUNK = 16
+
+
+class Worker:
+    """Runs jobs in order on one thread. After one has failed, it skips the rest."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self.error_raised = False
+        self._thread = ThreadPoolExecutor(1, "sandlot-learning")
+        self._last: Future[Any] | None = None
+
+    def submit(self, job: Callable[..., Any], *args: Any) -> Future[Any]:
+        self._last = self._thread.submit(self._run, job, *args)
+        return self._last
+
+    def check(self) -> None:
+        """Raise the error of a job that has failed."""
+        if self.error is not None:
+            self.error_raised = True
+            raise self.error
+
+    def wait(self) -> None:
+        if self._last:
+            self._last.result()
+
+    def close(self) -> None:
+        """Finish the jobs, and end the thread."""
+        self._thread.shutdown()
+
+    def _run(self, job: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return job(*args) if self.error is None else None
+        except BaseException as error:
+            self.error = error
+            return None
+
+
+class BackgroundTrainee(Trainee):
+    """A trainee whose `learner` belongs to the worker's thread. It acts with a fork of that.
+
+    Each fork has its own weights and normaliser, and the log-probabilities that it gives are stored. So
+    the probability ratios are right also for the decisions made while an update is under way.
+    """
+
+    def __init__(self, learner: Learner, steps: float, worker: Worker) -> None:
+        super().__init__(learner, steps)
+        self._worker = worker
+        self._acting = learner.fork()
+        self._pending: deque[tuple[int, Future[Learner]]] = deque()  # each with the decision it is due at
+        self._answered = self._calls = self._chunk = 0
+        worker.submit(learner.prepare_update(self.rollout_steps))
+
+    def update(self, batch: Batch, progress: float, step: int) -> None:
+        due = self._answered + self.rollout_steps // 2
+        self._pending.append((due, self._worker.submit(self._learn, batch, progress, step)))
+
+    def explore(self, decisions: Reports) -> tuple[Actions, np.ndarray]:
+        rows = len(decisions)
+        if rows == 0:
+            return self._acting.explore(decisions.obs)
+        self._adopt_what_is_due()
+        self._answered += rows
+        self._calls += 1
+        # Every call has the shape of the first, since a new shape would have to be compiled in mid-game.
+        size = self._chunk = self._chunk or max(SMALLEST_CHUNK, padded_size(rows))
+        mask = (
+            np.ones((rows, sum(self.learner.spec.branches)), bool)
+            if decisions.mask is None
+            else decisions.mask
+        )
+        parts = []
+        for start in range(0, rows, size):
+            obs = {name: pad(values[start : start + size], size) for name, values in decisions.obs.items()}
+            actions, log_prob = self._acting.explore(obs, pad(mask[start : start + size], size))
+            parts.append((*actions, log_prob))
+        continuous, discrete, log_prob = (np.concatenate(part)[:rows] for part in zip(*parts, strict=True))
+        return Actions(continuous, discrete), log_prob
+
+    def _adopt_what_is_due(self) -> None:
+        if self._calls < WARM_UP_CALLS and self._answered < min(WARM_UP_STEPS, WARM_UP_SHARE * self.budget):
+            return
+        while self._pending and self._pending[0][0] <= self._answered:
+            updated = self._pending.popleft()[1].result()
+            self._worker.check()
+            self._acting = updated
+
+    def _learn(self, batch: Batch, progress: float, step: int) -> Learner:
+        super().update(batch, progress, step)
+        return self.learner.fork()
