@@ -6,6 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from sandlot.core.errors import WorldError
+from sandlot.simulation.agent import Agent, describe
+from sandlot.simulation.arena import Arena
 from sandlot.simulation.column import Column
 from sandlot.simulation.sensors.geometry import (
     ACROSS,
@@ -22,11 +24,10 @@ from sandlot.simulation.sensors.geometry import (
     turned,
 )
 from sandlot.simulation.sensors.index import Index
-from sandlot.simulation.sensors.tags import NO_TEAM, Tag, Tags, tag_number
+from sandlot.simulation.sensors.tags import NO_TEAM, Tag, place_of_shape, tag_number
 
 if TYPE_CHECKING:
-    from sandlot.simulation.agent import Agent
-    from sandlot.simulation.arena import Arena
+    import numpy as np
 
 SEEN = 7
 """The numbers in a record from `look`. Its `TAG` is a place in the sensor's list, and comes last."""
@@ -34,7 +35,7 @@ _NOBODY = -1.0
 # An index costs as much as reading every shape several times, and saves nothing among few shapes.
 _FEW_SHAPES = 128
 _FEW_LOOKS = 8
-_RANGE = f"Every number must be finite and within {LARGEST:,.0f} of 0, and no size may be negative."
+_RANGE = f"Every number must be finite and within {LARGEST:,.0f} of 0, with no size below 0."
 
 
 class Shapes:
@@ -124,13 +125,26 @@ class Shapes:
         return self._index.search(x, y, reach)
 
 
-def look(agent: Agent, tags: Tags, x: float, y: float, heading: float, reach: float) -> Column:
+def check_shapes(agent: Agent, sensor: str) -> None:
+    """Refuse a world in which a sensor could never see anything."""
+    arena = type(agent.arena)
+    classes = [declared.agent_class for declared in arena._declarations.values()]
+    hooks = {cls.collect_shapes for cls in (arena, *classes)}
+    # What an agent that a game added is meant to see may be added later.
+    if type(agent) in classes and hooks <= {Arena.collect_shapes, Agent.collect_shapes}:
+        raise WorldError(
+            f"{type(agent).__name__} has a {sensor}, but there is nothing to see. Give its arena or an agent "
+            '`def collect_shapes(self, shapes)`, with calls such as shapes.circle(x, y, radius, "food").'
+        )
+
+
+def look(agent: Agent, tags: np.ndarray, x: float, y: float, heading: float, reach: float) -> Column:
     """Return the shapes within `reach` of a point, but the agent's own, as one who stands there sees them.
 
     Their x points along `heading`. Some further shapes come too, and some come twice.
     """
     if not (_in_range(x, y) and abs(heading) <= LARGEST):
-        raise _bad_pose(agent, x, y, heading)
+        raise WorldError(f"{describe(agent)} has the pose {(x, y, heading)}. {_RANGE}")
     arena = agent.arena
     shapes = arena._shapes
     if shapes._copy != arena._match.copy or shapes._moment != arena._match.moment:
@@ -147,7 +161,13 @@ def look(agent: Agent, tags: Tags, x: float, y: float, heading: float, reach: fl
 
 
 def _gather(
-    records: Column, start: int, stop: int, agent: Agent, tags: Tags, view: tuple[float, ...], seen: Column
+    records: Column,
+    start: int,
+    stop: int,
+    agent: Agent,
+    tags: np.ndarray,
+    view: tuple[float, ...],
+    seen: Column,
 ) -> None:
     from_x, from_y, cos, sin, reach = view
     for at in range(start, stop, RECORD):
@@ -160,7 +180,7 @@ def _gather(
             continue
         x, y = turned(x, y, cos, sin)
         axis_x, axis_y = turned(axis_x, axis_y, cos, sin)
-        place = tags.match(records[at + TAG], records[at + TEAM], agent.team)
+        place = place_of_shape(tags, records[at + TAG], records[at + TEAM], agent.team)
         _write(seen, x, y, (axis_x, axis_y, along, across), float(place))
 
 
@@ -180,10 +200,3 @@ def _in_range(x: float, y: float) -> bool:
 
 def _identity(agent: Agent) -> float:
     return float(agent.episode_id % 2**32)  # the rest counts its episodes
-
-
-def _bad_pose(agent: Agent, x: float, y: float, heading: float) -> WorldError:
-    return WorldError(
-        f"{type(agent).__name__}.pose gave x={x}, y={y}, heading={heading} for agent {agent.index}. "
-        f"Every number must be finite and within {LARGEST:,.0f} of 0."
-    )

@@ -1,15 +1,16 @@
-"""The tags that a sensor tells apart."""
+"""The tags that a sensor tells apart. "goal:ours" and "goal:theirs" split the tag "goal" by team."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from sandlot.core.errors import WorldError, suggest
+from sandlot.core.errors import WorldError
 from sandlot.simulation.labels import label
 
 Tag = str | int
 NO_TEAM = -1.0
 MAX_TAGS = 256
+_LISTED, _BARE, _SIDE = range(3)  # a table's columns: the tag as listed, without its side, and that side
 _ANY, _OURS, _THEIRS = range(3)
 _SIDES = {"ours": _OURS, "theirs": _THEIRS}
 
@@ -23,55 +24,43 @@ def tag_number(tag: Tag) -> float:
         raise WorldError(f"A tag is a string or a whole number, but got {tag!r}.")
 
 
-class Tags:
-    """An ordered list of tags. "goal:ours" and "goal:theirs" split the tag "goal" by the shape's team."""
-
-    def __init__(self, names: Sequence[Tag], sensor: str) -> None:
-        if not isinstance(names, list | tuple | range) or len(names) > MAX_TAGS:
-            raise WorldError(
-                f'{sensor} needs a list of at most {MAX_TAGS} tags, as in ["food", "wall"], '
-                f"but got {names!r:.80}."
-            )
-        self.names = tuple(names)
-        self.count = len(names)
-        self._full = _constant([tag_number(name) for name in names])
-        parts = [_split(name) for name in names]
-        for place, (tag, side) in enumerate(parts):
-            for other, (other_tag, other_side) in enumerate(parts[:place]):
-                if tag == other_tag and (side == other_side or _ANY in (side, other_side)):
-                    raise WorldError(
-                        f"The tags {names[other]!r} and {names[place]!r} of {sensor} match the same shapes. "
-                        "Keep one."
-                    )
-        self._numbers = _constant([tag_number(tag) for tag, _ in parts])
-        self._sides = _constant([side for _, side in parts])
-
-    def match(self, number: float, team: float, our_team: int) -> int:
-        """The place of a shape's tag in the list, or `count` if it is not there."""
-        side = _ANY if team == NO_TEAM else _OURS if team == our_team else _THEIRS
-        for place in range(self.count):
-            if self._numbers[place] == number and (self._sides[place] == _ANY or self._sides[place] == side):
-                return place
-        return self.count
-
-    def place_of(self, name: Tag) -> int:
-        number = tag_number(name)
-        for place in range(self.count):
-            if self._full[place] == number:
-                return place
-        raise _unlisted(self, name)
+def tag_table(tags: Sequence[Tag], sensor: str) -> np.ndarray:
+    """Check a sensor's tags, and return a row of numbers for each."""
+    if not isinstance(tags, list | tuple | range) or len(tags) > MAX_TAGS:
+        raise WorldError(
+            f'{sensor} needs a list of at most {MAX_TAGS} tags, as in ["food", "wall"], but got {tags!r:.80}.'
+        )
+    table = np.array([_row(tag) for tag in tags], float).reshape(len(tags), 3)
+    for place, (_, bare, side) in enumerate(table):
+        for other, (_, other_bare, other_side) in enumerate(table[:place]):
+            if bare == other_bare and (side == other_side or _ANY in (side, other_side)):
+                raise WorldError(
+                    f"The tags {tags[other]!r} and {tags[place]!r} of {sensor} match the same shapes."
+                )
+    table.flags.writeable = False
+    return table
 
 
-def _split(name: Tag) -> tuple[Tag, int]:
-    tag, _, side = str(name).rpartition(":")
-    return (tag, _SIDES[side]) if tag and side in _SIDES else (name, _ANY)
+def place_of_shape(table: np.ndarray, number: float, team: float, our_team: int) -> int:
+    """The row that a shape's tag and team match, or the table's length."""
+    side = _ANY if team == NO_TEAM else _OURS if team == our_team else _THEIRS
+    for place in range(len(table)):
+        if table[place, _BARE] == number and (table[place, _SIDE] == _ANY or table[place, _SIDE] == side):
+            return place
+    return len(table)
 
 
-def _constant(numbers: Sequence[float]) -> np.ndarray:
-    array = np.array(numbers, float)
-    array.flags.writeable = False
-    return array
+def place_of_tag(table: np.ndarray, tag: Tag) -> int:
+    """The row of a tag as it was listed, or the table's length."""
+    number = tag_number(tag)
+    for place in range(len(table)):
+        if table[place, _LISTED] == number:
+            return place
+    return len(table)
 
 
-def _unlisted(tags: Tags, name: Tag) -> WorldError:
-    return WorldError(f"The sensor has no tag {name!r}. {suggest(str(name), map(str, tags.names))}")
+def _row(tag: Tag) -> tuple[float, float, int]:
+    bare, _, side = str(tag).rpartition(":")
+    if bare and side in _SIDES:
+        return tag_number(tag), tag_number(bare), _SIDES[side]
+    return tag_number(tag), tag_number(tag), _ANY

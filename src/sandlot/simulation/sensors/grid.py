@@ -1,0 +1,107 @@
+"""A grid of cells that report the tags lying in them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sandlot.core.errors import WorldError
+from sandlot.simulation.sensors.base import Sensor
+from sandlot.simulation.sensors.geometry import (
+    LARGEST,
+    SMALLEST,
+    TAG,
+    Form,
+    X,
+    Y,
+    form_at,
+    half_height,
+    is_circle,
+    left_end,
+    right_end,
+)
+from sandlot.simulation.sensors.settings import pair, within
+from sandlot.simulation.sensors.shapes import SEEN, check_shapes, look
+from sandlot.simulation.sensors.tags import Tag, tag_table
+
+if TYPE_CHECKING:
+    from sandlot.simulation.agent import Agent
+
+MAX_CELLS = 256  # along each side
+_SLACK = 1e-7  # of a cell, for rounding
+
+
+class GridSensor(Sensor):
+    """Which tags of `collect_shapes` overlap each cell of a grid: values[row, column, tag], top row first.
+
+    `cells` is one number, or (columns, rows). It is centred on the agent's `pose`, or fixed at `center`.
+    Its top is the world's +y, or with `turn` the agent's heading.
+    """
+
+    def __init__(
+        self,
+        tags: Sequence[Tag],
+        cells: int | tuple[int, int],
+        cell_size: float,
+        *,
+        turn: bool = False,
+        center: tuple[float, float] | None = None,
+        stack: int = 1,
+        name: str | None = None,
+    ) -> None:
+        self._table = tag_table(tags, "GridSensor")
+        self.tags = tuple(tags)
+        if not tags:
+            raise WorldError('GridSensor needs at least one tag, as in ["food", "wall"].')
+        if turn and center is not None:
+            raise WorldError("A GridSensor with a center is fixed in the world, so it cannot turn. Drop one.")
+        sides = pair(cells, "GridSensor's cells") if isinstance(cells, tuple | list) else (cells, cells)
+        columns, rows = (within(int, side, 1, MAX_CELLS, "GridSensor's cells") for side in sides)
+        self.cell_size = within(float, cell_size, SMALLEST, LARGEST, "GridSensor's cell_size")
+        self._turns, self._fixed = bool(turn), center is not None
+        self._x, self._y = (
+            within(float, value, -LARGEST, LARGEST, "GridSensor's center")
+            for value in pair((0, 0) if center is None else center, "GridSensor's center")
+        )
+        self._reach = self.cell_size * (math.hypot(columns, rows) / 2 + 4 * _SLACK)
+        super().__init__((rows, columns, len(self._table)), stack=stack, name=name)
+
+    def check(self, agent: Agent) -> None:
+        check_shapes(agent, "GridSensor")
+
+    def update(self, agent: Agent) -> None:
+        x, y, rightward = self._x, self._y, 0.0
+        if not self._fixed:
+            pose = agent.pose()
+            x, y = float(pose[0]), float(pose[1])
+            rightward = pose[2] - math.pi / 2 if self._turns else 0.0
+        seen, scale = look(agent, self._table, x, y, rightward, self._reach), 1.0 / self.cell_size
+        for at in range(0, len(seen), SEEN):
+            place = int(seen[at + TAG])
+            if place < len(self._table):
+                form = _in_cells(form_at(seen, at), scale)
+                _mark(self.values, place, seen[at + X] * scale, seen[at + Y] * scale, form)
+
+
+def _in_cells(form: Form, scale: float) -> Form:
+    cos, sin, along, across = form
+    return cos, sin, _trimmed(along * scale), 0.0 if is_circle(form) else _trimmed(across * scale)
+
+
+def _trimmed(half: float) -> float:
+    """A tile must not spill into the next cell, and a line between two cells must show in both."""
+    return max(half - _SLACK, _SLACK)
+
+
+def _mark(values: np.ndarray, place: int, x: float, y: float, form: Form) -> None:
+    rows, columns, _ = values.shape
+    depth, height = rows / 2 - y, half_height(form)  # below the grid's top
+    for row in range(max(math.floor(depth - height), 0), min(math.floor(depth + height) + 1, rows)):
+        above = row + 0.5 - depth
+        left = left_end(x + columns / 2, above, form, 0.5)
+        right = right_end(x + columns / 2, above, form, 0.5)
+        for column in range(max(math.floor(left), 0), min(math.floor(right) + 1, columns)):
+            values[row, column, place] = 1.0
