@@ -2,7 +2,7 @@
 
 import math
 
-from sandlot import Action, Agent, VectorSensor
+from sandlot import Action, Agent, Canvas, VectorSensor, keyboard
 
 GRAVITY = 9.8
 FORCE = 10.0
@@ -20,6 +20,7 @@ class CartPole(Agent):
 
     discrete_branches = (2,)
     max_step = 500
+    ticks_per_second = 25  # half of real time, so that a person stands a chance
 
     x: float
     speed: float
@@ -51,4 +52,15 @@ class CartPole(Agent):
             self.end_episode()
 
     def heuristic(self, action: Action) -> None:
-        action.discrete[0] = 1 if 0.1 * self.x + 0.3 * self.speed + 3 * self.angle + self.spin > 0 else 0
+        if keyboard.active:  # with no key down, pushes to either side take turns
+            push = keyboard.axis("left", "right") or self.step_count % 2
+            action.discrete[0] = push > 0
+        else:
+            action.discrete[0] = 0.1 * self.x + 0.3 * self.speed + 3 * self.angle + self.spin > 0
+
+    def draw(self, canvas: Canvas) -> None:
+        canvas.view(-MAX_X - 0.4, -0.8, MAX_X + 0.4, 1.6)
+        canvas.line(-MAX_X, -0.16, MAX_X, -0.16, "gray", 0.03)
+        canvas.rect(self.x, 0.0, 0.5, 0.28, "blue")
+        tip_x, tip_y = 2 * HALF_LENGTH * math.sin(self.angle), 2 * HALF_LENGTH * math.cos(self.angle)
+        canvas.line(self.x, 0.0, self.x + tip_x, tip_y, "orange", 0.08)
