@@ -82,7 +82,7 @@ class PeerLearning:
     score: Callable[[Sequence[float]], float]
     title: str = "Stable-Baselines3's PPO on `roller`, through `as_gymnasium`"
     world: str = "roller"
-    steps: int = 100_000
+    steps: int = 250_000
     passing: float = 95
 
     def __call__(self, options: Options) -> str:

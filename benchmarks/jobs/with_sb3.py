@@ -76,7 +76,7 @@ def train(
 
 
 def learn_world(world: str, steps: int, seed: int) -> dict[str, Any]:
-    """Train PPO, with its own defaults, on a Sandlot world that is offered as a Gymnasium environment."""
+    """Train PPO on a Sandlot world that is offered as a Gymnasium environment."""
     from stable_baselines3.common.env_checker import check_env
 
     import sandlot
@@ -86,7 +86,10 @@ def learn_world(world: str, steps: int, seed: int) -> dict[str, Any]:
 
     check_env(make())
     torch.set_num_threads(1)
-    model = PPO("MlpPolicy", make_vec_env(make, 1, seed), seed=seed, device="cpu")
+    # The defaults but for these: one copy gives too few of a sparse task's episodes in a rollout.
+    model = PPO(
+        "MlpPolicy", make_vec_env(make, 8, seed), n_steps=512, batch_size=256, seed=seed, device="cpu"
+    )
 
     def judge() -> list[float]:
         envs = make_vec_env(make, 10, EVALUATION_SEED)
