@@ -211,11 +211,8 @@ def test_training_stores_the_models_transitions(script, plan):
     for compiled in (False, True):
         env = World(s.stage(script=script | LAST, **plan), compiled, {"wage": WAGE}).open(1, 0)
         store, news = Store(), env.reset()
-        while True:
-            actions = {name: store.act(step) for name, step in news.items()}
-            if env.arenas[0].clock >= s.TICKS:
-                break
-            news = env.step(actions)
+        while env.arenas[0].clock <= s.TICKS:
+            news = env.step({name: store.act(step) for name, step in news.items()})
         assert Counter(store.transitions()) == Counter(model.transitions)
         assert store.returns == model.returns
 

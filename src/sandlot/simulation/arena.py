@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sandlot.core.errors import WorldError
@@ -29,7 +30,7 @@ class Arena:
 
     rng: Rng
     _match: Match
-    _everyone: list[Agent]  # every slot of every `Agents`, in the order declared, and then those added
+    _everyone: Sequence[Agent]  # every slot of every `Agents`, in the order declared, and then those added
     _group_list: list[Group]
     _parameters: Parameters
     _recorder: Recorder  # this and the next serve all copies

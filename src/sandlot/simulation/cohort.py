@@ -31,6 +31,7 @@ _ALIKE = (
 )
 
 
+_ALL = slice(None)
 _APART = "Give each kind its own behavior_name."
 
 
@@ -62,6 +63,7 @@ class Cohort:
         self._starts = np.cumsum((0, *self.branches))
         self._width = Width(int(first.observation_size) or -1)
         self._outboxes = Outbox(self._width), Outbox(self._width)  # for decisions, and for endings
+        self._no_endings: Endings | None = None  # kept, since even an empty batch takes time to make
         self._everybody: Any = None  # the slots of the latest decisions, if those were all
 
         self._last, self._given = (
@@ -177,11 +179,11 @@ class Cohort:
         if observations is None:
             return None
         asked, ended = self._columns
-        slot, kinds, self.fates = ended.slots.take(), ended.kinds.take(), ended.fates.take()
-        ends = [kinds != TERMINATED, kinds != ABANDONED, ended.outcomes.take()]
-        endings = Endings(
-            slot, observations.take(ended, slot, True), *self._take_columns(ended, slot, slot), *ends
-        )
+        endings = self._no_endings
+        if endings is None or len(ended.slots):
+            endings = self._take_endings(ended, observations)
+        else:
+            self.fates = endings.slot
         slot = asked.slots.take()
         # A full batch needs no gathering.
         self._everybody = slot if self.in_order and len(slot) == len(self._allowed) else None
@@ -190,6 +192,16 @@ class Cohort:
         if self.writers:
             self.writers.observe(self.name, self.spec, step, self.fates)
         return step
+
+    def _take_endings(self, outbox: Any, observations: Observations) -> Endings:
+        slot, kinds, self.fates = outbox.slots.take(), outbox.kinds.take(), outbox.fates.take()
+        obs, columns = observations.take(outbox, slot, True), self._take_columns(outbox, slot, slot)
+        endings = Endings(
+            slot, obs, *columns, kinds != TERMINATED, kinds != ABANDONED, outbox.outcomes.take()
+        )
+        if not len(slot):
+            self._no_endings = endings
+        return endings
 
     def _take_columns(self, outbox: Any, slot: np.ndarray, rows: Any) -> tuple[Any, ...]:
         count = len(slot)
@@ -204,11 +216,11 @@ class Cohort:
                         f"The arena's `time` changed by {wrong[0]} between two decisions of {self.name}. "
                         "Within an agent's episode it must be finite, and never go back."
                     )
-        places = self._places[:, rows]
+        places = self._places if rows is _ALL else self._places.take(rows, axis=1)
         return mask, outbox.rewards.take(), group_reward, elapsed, places[0], places[1], places[2]
 
     def _rows(self, slots: np.ndarray) -> Any:
-        return slice(None) if slots is self._everybody else slots
+        return _ALL if slots is self._everybody else slots
 
     # Actions
 

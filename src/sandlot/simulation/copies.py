@@ -106,7 +106,7 @@ class Copies:
 
     def _build(self, cls: type[Arena], copy: int, key: int) -> Arena:
         arena = self._blank(cls, {})
-        arena.rng, arena._match, arena._everyone, arena._group_list = Rng(key), Match(copy, False), [], []
+        arena.rng, arena._match, arena._everyone, arena._group_list = Rng(key), Match(copy, False), (), []
         arena._recorder, arena._shapes = self._shared_recorder, self._shared_shapes
         declarations = cls._declarations.values()
         arena._all_agents = tuple(each._bind(Census(arena._match, each.count)) for each in declarations)
@@ -125,7 +125,7 @@ class Copies:
                     agent._life.set_enabled(True)
                     starters.append(agent)
                 agents._slots.append(agent)
-            arena._everyone += agents._slots
+            arena._everyone = (*arena._everyone, *agents._slots)  # as Python, quicker to run over than a list
         for member in (arena, *arena._everyone):
             member.__init__()  # type: ignore[misc]
         for declared, agents in zip(declarations, arena._all_agents, strict=True):

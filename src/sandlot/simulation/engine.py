@@ -60,7 +60,7 @@ class Engine:
             spare = Streams(spare_seed)
             try:
                 self._machine = machine.Machine(
-                    self.copies, self.streams, spare, wanted, like and like._machine
+                    self.copies, self.streams, spare, wanted, like._machine if like else None
                 )
                 self.streams = spare
             except CompileError as error:

@@ -8,10 +8,9 @@ from typing import Any
 from sandlot.core.errors import WorldError
 from sandlot.simulation.agent import NO_LIFE, Agent, begin_episode, enter
 from sandlot.simulation.agents import first_free
-from sandlot.simulation.arena import Arena
 from sandlot.simulation.cohort import Cohort
 from sandlot.simulation.copies import MAX_AGENTS, Copies, join_group
-from sandlot.simulation.state import Census
+from sandlot.simulation.state import Census, Match
 from sandlot.simulation.validation import check_added
 
 
@@ -21,6 +20,7 @@ class Guests:
     def __init__(self, copies: Copies) -> None:
         self._copies = copies
         self._arena = copies.arenas[0]
+        self._everyone = self._arena._everyone = list(self._arena._everyone)
         self._seats: dict[Cohort, _Seats] = {}
         self._checked: set[type] = set()
 
@@ -53,7 +53,7 @@ class Guests:
         if before is not NO_LIFE and isinstance(before.census, _Seats):
             before.census.vacate(before.index, agent)
         if cohort not in self._seats:
-            self._seats[cohort] = _Seats(arena, cohort)
+            self._seats[cohort] = _Seats(arena._match, self._everyone, cohort)
         seats = self._seats[cohort]
         index = seats.free_index()
         agent._life = copies.new_life(seats, index)
@@ -74,10 +74,10 @@ class Guests:
 class _Seats(Census):
     """One behaviour's places for guests. A newcomer takes a dead one's, so memory follows the living."""
 
-    def __init__(self, arena: Arena, cohort: Cohort) -> None:
-        super().__init__(arena._match, count=sys.maxsize)
+    def __init__(self, match: Match, everyone: list[Agent], cohort: Cohort) -> None:
+        super().__init__(match, count=sys.maxsize)
         self.agents: list[Agent] = []
-        self._arena, self._cohort = arena, cohort
+        self._everyone, self._cohort = everyone, cohort
         self._places: list[tuple[int, int]] = []  # each one's slot, and its place among the arena's agents
         cohort.in_order = False
 
@@ -86,18 +86,18 @@ class _Seats(Census):
             index = first_free(self, self.agents)
             self.vacate(index, self.agents[index])
             return index
-        if len(self._arena._everyone) >= MAX_AGENTS:
+        if len(self._everyone) >= MAX_AGENTS:
             raise WorldError(f"An academy holds at most {MAX_AGENTS:,} agents.")
         return len(self.agents)
 
     def put(self, index: int, agent: Agent) -> int:
         """Return its slot."""
         if index == len(self.agents):
-            self._places.append((self._cohort.routes.new_slot(self._cohort.name), len(self._arena._everyone)))
+            self._places.append((self._cohort.routes.new_slot(self._cohort.name), len(self._everyone)))
             self.agents.append(agent)
-            self._arena._everyone.append(agent)
+            self._everyone.append(agent)
         slot, place = self._places[index]
-        self.agents[index] = self._arena._everyone[place] = self._cohort.agents[slot] = agent
+        self.agents[index] = self._everyone[place] = self._cohort.agents[slot] = agent
         return slot
 
     def vacate(self, index: int, agent: Agent) -> None:

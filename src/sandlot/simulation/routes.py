@@ -193,6 +193,6 @@ def _joined(a: R, b: R) -> R:
     names = [name for name in a.__dataclass_fields__ if name not in ("obs", "mask")]
     return type(a)(
         obs={name: np.concatenate([values, b.obs[name]]) for name, values in a.obs.items()},
-        mask=np.concatenate([a.mask, b.mask]) if masks else None,  # type: ignore[list-item]
+        mask=np.concatenate([a.mask, b.mask]) if masks else None,
         **{name: np.concatenate([getattr(a, name), getattr(b, name)]) for name in names},
     )
