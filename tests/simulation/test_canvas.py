@@ -117,6 +117,8 @@ def test_colours_in_each_form():
     [
         (lambda canvas: canvas.fill("grey"), "Did you mean 'gray'"),
         (lambda canvas: canvas.fill("#12345g"), "not a color"),
+        (lambda canvas: canvas.fill("#1234567"), "not a color"),
+        (lambda canvas: canvas.fill("1234567"), "not a color"),
         (lambda canvas: canvas.fill((1, 2, 3, 4)), "not a color"),
         (lambda canvas: canvas.circle(0, 0, 1, 0.5), "not a color"),
         (lambda canvas: canvas.view(0, 0, 0, 1), "left < right"),

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sandlot.core.errors import WorldError
+from sandlot.simulation.agent import Agent
+from sandlot.simulation.arena import Arena
 from sandlot.simulation.colors import Color, pack
 from sandlot.simulation.fields import NUMBER
 from sandlot.simulation.raster import FAR, paint_bar, paint_block, paint_disc, paint_polygon
-
-if TYPE_CHECKING:
-    from sandlot.simulation.arena import Arena
 
 _as_python = True  # the compiler reads this as False
 MAX_CORNERS = 1000
@@ -162,6 +161,15 @@ class Canvas:
         if half > _DOT or longer < 1.0:
             paint_disc(self.pixels, start[0], start[1], max(half, _DOT), color)
             paint_disc(self.pixels, end[0], end[1], max(half, _DOT), color)
+
+
+def check_drawn(arena: Arena) -> None:
+    """Refuse a world whose pictures would all be blank."""
+    if type(arena).draw is Arena.draw and all(type(agent).draw is Agent.draw for agent in arena._everyone):
+        raise WorldError(
+            f"{type(arena).__name__} does not draw itself. Give it a method draw(self, canvas), with calls "
+            'such as canvas.circle(self.x, self.y, 0.1, "blue").'
+        )
 
 
 def render(arena: Arena, size: int | tuple[int, int] = 512) -> np.ndarray:

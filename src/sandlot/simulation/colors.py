@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sandlot.core.errors import WorldError, suggest
+from sandlot.simulation.labels import code_bytes, label
 
 Color = str | tuple[float, float, float] | np.ndarray
 """A name from `PALETTE`, "#rrggbb", or red, green and blue from 0 to 255."""
@@ -29,14 +30,16 @@ PALETTE = {
 def pack(color: Any) -> int:
     """Return a colour as one number, with red in its lowest byte."""
     if isinstance(color, str):
-        return _pack_channels(PALETTE[color]) if color in PALETTE else _pack_code(color)
+        name = label(color)  # numbers compile far sooner than strings
+        return _NAMED[name] if name in _NAMED else _pack_code(color)
     elif isinstance(color, (tuple, list, np.ndarray)):
         return _pack_channels(color)
     else:
         raise _not_a_color(color)
 
 
-def unpack(packed: int) -> tuple[int, int, int]:
+def unpack(packed: Any) -> tuple[Any, Any, Any]:
+    """Red, green and blue, of a number or an array."""
     return packed & 255, packed >> 8 & 255, packed >> 16
 
 
@@ -58,20 +61,25 @@ def _byte(channel: float) -> int:
 
 
 def _pack_code(color: str) -> int:
-    if len(color) != 7 or ord(color[0]) != 35:  # "#"
+    number = count = 0
+    for byte in code_bytes(color):
+        code = int(byte)
+        if code:
+            if count > 0 and 48 <= code <= 57:  # "0" to "9"
+                number = 16 * number + code - 48
+            elif count > 0 and 97 <= code | 32 <= 102:  # "a" to "f", in either case
+                number = 16 * number + (code | 32) - 87
+            elif count > 0 or code != 35:  # "#"
+                raise _not_a_color(color)
+            number, count = number & 0xFFFFFF, count + 1
+    if count != 7:
         raise _not_a_color(color)
-    number = 0
-    for place in range(1, 7):
-        code = ord(color[place])
-        if 48 <= code <= 57:  # "0" to "9"
-            number = 16 * number + code - 48
-        elif 97 <= code | 32 <= 102:  # "a" to "f", in either case
-            number = 16 * number + (code | 32) - 87
-        else:
-            raise _not_a_color(color)
     return number >> 16 | number & 0xFF00 | (number & 255) << 16
 
 
 def _not_a_color(color: Any) -> WorldError:
     hint = f" {suggest(color, PALETTE)}" if isinstance(color, str) and not color.startswith("#") else ""
     return WorldError(f'{color!r} is not a color. Give a name, "#rrggbb" or (red, green, blue).{hint}')
+
+
+_NAMED = {label(name): _pack_channels(color) for name, color in PALETTE.items()}

@@ -111,4 +111,5 @@ def _start_pygame() -> Any:
     if pygame.display.get_driver() in ("dummy", "offscreen") and not os.environ.get("SDL_VIDEODRIVER"):
         pygame.display.quit()
         raise NoWindowError("There is no screen to open a window on.")
+    pygame.event.clear()  # what an earlier window left unheard
     return pygame
