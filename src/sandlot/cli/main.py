@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
 import sandlot
 from sandlot.cli.output import explain, report, results_only
+
+if TYPE_CHECKING:
+    from sandlot.training.stage import Showing
 
 app = App(
     name="sandlot",
@@ -43,7 +46,7 @@ def train(
     Parameters
     ----------
     target
-        roller, cartpole, file.py:Class, module:Class or gym:ENV_ID.
+        A built-in world such as roller, file.py:Class, module:Class, gym:ENV_ID or pettingzoo:MODULE.
     algo
         The algorithm: ppo.
     steps
@@ -126,6 +129,7 @@ def evaluate(
     json
         Print the result as one JSON object.
     """
+    from sandlot.training.metrics import plain_statistics
     from sandlot.training.progress import score
 
     with results_only(json):
@@ -146,8 +150,14 @@ def evaluate(
         f"of {score(length)} steps, with {'sampled' if sample else 'greedy'} actions.",
         *(f"  {name}: {score(mean)}" for name, mean in result.means.items() if len(result.means) > 1),
     ]
+    if result.group_returns.any():
+        lines.append(
+            f"Of that, {score(result.own_mean)} is an agent's own and {score(result.group_mean)} its group's."
+        )
     facts = {
         "eval_return": result.mean,
+        "own_return": result.own_mean,
+        "group_return": result.group_mean,
         "standard_error": result.error,
         "episodes": count,
         "length": length,
@@ -155,9 +165,168 @@ def evaluate(
         "sampled": result.sampled,
         "behaviors": result.means,
         "returns": result.returns.tolist(),
+        "group_returns": result.group_returns.tolist(),
+        **plain_statistics("statistics", result.statistics),
         "run": str(run.resolve()),
     }
     report(facts if json else lines)
+
+
+@app.command
+def watch(
+    run: str,
+    /,
+    *,
+    out: Path | None = None,
+    episodes: str | None = None,
+    ticks: str | None = None,
+    seed: int = 0,
+    speed: float = 1.0,
+    size: int = 600,
+    sample: bool = False,
+    latest: bool = False,
+    target: str | None = None,
+    assignments: Assignments = None,
+    force: bool = False,
+) -> None:
+    """Show a run's best policy in a window, or write a GIF where there is no screen.
+
+    Example: sandlot watch runs/Roller-1 --out roller.gif
+
+    Parameters
+    ----------
+    run
+        A run folder or a checkpoint. Or a world, to see its heuristics.
+    out
+        Write this GIF, rather than open a window.
+    episodes
+        Stop after this many episodes. By default a window runs until it is closed, and a GIF for 20 s.
+    ticks
+        Stop after this many ticks.
+    seed
+        Fixes the episodes. By default 0.
+    speed
+        Multiplies the world's pace, and changes nothing else. By default 1.
+    size
+        The picture's longer side in pixels. By default 600.
+    sample
+        Sample actions, rather than take the best ones.
+    latest
+        Use the latest checkpoint, rather than the best.
+    target
+        The world to play in, in place of the one that the run remembers.
+    assignments
+        One of the world's parameters, as world.NAME=VALUE. Can be repeated.
+    force
+        Replace the file that --out names.
+    """
+    showing = sandlot.watch(
+        run,
+        out=out,
+        episodes=episodes,
+        ticks=ticks,
+        seed=seed,
+        speed=speed,
+        size=size,
+        sample=sample,
+        latest=latest,
+        target=target,
+        world=_world_parameters(assignments),
+        force=force,
+    )
+    report(_summary(showing))
+
+
+@app.command
+def play(
+    target: str,
+    /,
+    *,
+    agent: str | None = None,
+    run: Path | None = None,
+    record: Path | None = None,
+    episodes: str | None = None,
+    ticks: str | None = None,
+    seed: int = 0,
+    speed: float = 1.0,
+    size: int = 600,
+    headless: bool = False,
+    sample: bool = False,
+    assignments: Assignments = None,
+    force: bool = False,
+) -> None:
+    """Drive an agent by its heuristic, which can read the keyboard. Escape stops.
+
+    Example: sandlot play roller --record expert.rec
+
+    Parameters
+    ----------
+    target
+        A built-in world such as roller, file.py:Class or module:Class.
+    agent
+        Who gets the keys, such as players_1. By default the first agent.
+    run
+        A run whose policies play the others. Without it they follow their heuristics.
+    record
+        Record the agent's decisions in this file.
+    episodes
+        Stop after this many of the agent's episodes.
+    ticks
+        Stop after this many ticks.
+    seed
+        Fixes the episodes. By default 0.
+    speed
+        Multiplies the world's pace, and changes nothing else. By default 1.
+    size
+        The picture's longer side in pixels. By default 600.
+    headless
+        Run a scripted heuristic at full speed, with no window and no keys.
+    sample
+        Let the run's policies sample actions, rather than take the best ones.
+    assignments
+        One of the world's parameters, as world.NAME=VALUE. Can be repeated.
+    force
+        Replace the file that --record names.
+    """
+    showing = sandlot.play(
+        target,
+        agent=agent,
+        run=run,
+        record=record,
+        episodes=episodes,
+        ticks=ticks,
+        seed=seed,
+        speed=speed,
+        size=size,
+        headless=headless,
+        sample=sample,
+        world=_world_parameters(assignments),
+        force=force,
+    )
+    report(_summary(showing))
+
+
+def _world_parameters(assignments: list[str] | None) -> dict[str, Any]:
+    from sandlot.core.errors import SettingsError
+    from sandlot.training.settings import RunSettings
+    from sandlot.training.settings_file import read_assignments
+
+    settings = read_assignments(assignments or ())
+    if others := sorted(settings.keys() - {"world"}):
+        raise SettingsError(
+            f"Here --set takes the world's parameters alone, as in --set world.{others[0]}=..."
+        )
+    return dict(RunSettings(**settings).world)
+
+
+def _summary(showing: "Showing") -> list[str]:
+    from sandlot.training.progress import score
+
+    return [
+        f"Finished {showing.episodes:,} episode{'s' * (showing.episodes != 1)} in {showing.ticks:,} ticks.",
+        *(f"  {name}: mean return {score(sum(each) / len(each))}" for name, each in showing.returns.items()),
+        *([f"Saved in {showing.path}"] if showing.path else []),
+    ]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
