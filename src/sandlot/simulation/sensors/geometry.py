@@ -8,8 +8,8 @@ import math
 
 from sandlot.simulation.column import Column
 
-X, Y, COS, SIN, ALONG, ACROSS, TAG, TEAM, OWNER = range(9)
-RECORD = 9
+X, Y, BOUND, COS, SIN, ALONG, ACROSS, TAG, TEAM, OWNER = range(10)  # BOUND is a radius that holds it all
+RECORD = 10
 LARGEST = 1e9  # with the smallest reach, this keeps the number of any cell far within 64 bits
 SMALLEST = 1e-6
 

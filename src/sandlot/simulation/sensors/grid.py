@@ -9,23 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sandlot.core.errors import WorldError
-from sandlot.simulation.sensors.base import Sensor
 from sandlot.simulation.sensors.geometry import (
     LARGEST,
     SMALLEST,
-    TAG,
     Form,
-    X,
-    Y,
-    form_at,
     half_height,
     is_circle,
     left_end,
     right_end,
 )
 from sandlot.simulation.sensors.settings import pair, within
-from sandlot.simulation.sensors.shapes import SEEN, check_shapes, look
-from sandlot.simulation.sensors.tags import Tag, tag_table
+from sandlot.simulation.sensors.sight import ShapeSensor
+from sandlot.simulation.sensors.tags import Tag
 
 if TYPE_CHECKING:
     from sandlot.simulation.agent import Agent
@@ -34,7 +29,7 @@ MAX_CELLS = 256  # along each side
 _SLACK = 1e-7  # of a cell, for rounding
 
 
-class GridSensor(Sensor):
+class GridSensor(ShapeSensor):
     """Which tags of `collect_shapes` overlap each cell of a grid: values[row, column, tag], top row first.
 
     `cells` is one number, or (columns, rows). It is centred on the agent's `pose`, or fixed at `center`.
@@ -52,10 +47,6 @@ class GridSensor(Sensor):
         stack: int = 1,
         name: str | None = None,
     ) -> None:
-        self._table = tag_table(tags, "GridSensor")
-        self.tags = tuple(tags)
-        if not tags:
-            raise WorldError('GridSensor needs at least one tag, as in ["food", "wall"].')
         if turn and center is not None:
             raise WorldError("A GridSensor with a center is fixed in the world, so it cannot turn. Drop one.")
         sides = pair(cells, "GridSensor's cells") if isinstance(cells, tuple | list) else (cells, cells)
@@ -66,11 +57,10 @@ class GridSensor(Sensor):
             within(float, value, -LARGEST, LARGEST, "GridSensor's center")
             for value in pair((0, 0) if center is None else center, "GridSensor's center")
         )
-        self._reach = self.cell_size * (math.hypot(columns, rows) / 2 + 4 * _SLACK)
-        super().__init__((rows, columns, len(self._table)), stack=stack, name=name)
-
-    def check(self, agent: Agent) -> None:
-        check_shapes(agent, "GridSensor")
+        self._aim(tags, self.cell_size * math.hypot(columns, rows) / 2, self.cell_size * columns / 2)
+        if not tags:
+            raise WorldError('GridSensor needs at least one tag, as in ["food", "wall"].')
+        super().__init__((rows, columns, len(tags)), stack=stack, name=name)
 
     def update(self, agent: Agent) -> None:
         x, y, rightward = self._x, self._y, 0.0
@@ -78,12 +68,12 @@ class GridSensor(Sensor):
             pose = agent.pose()
             x, y = float(pose[0]), float(pose[1])
             rightward = pose[2] - math.pi / 2 if self._turns else 0.0
-        seen, scale = look(agent, self._table, x, y, rightward, self._reach), 1.0 / self.cell_size
-        for at in range(0, len(seen), SEEN):
-            place = int(seen[at + TAG])
-            if place < len(self._table):
-                form = _in_cells(form_at(seen, at), scale)
-                _mark(self.values, place, seen[at + X] * scale, seen[at + Y] * scale, form)
+        self._look(agent, x, y, rightward)
+
+    def _see(self, x: float, y: float, form: Form, place: int) -> None:
+        if place < len(self._table):
+            scale = 1.0 / self.cell_size
+            _mark(self.values, place, x * scale, y * scale, _in_cells(form, scale))
 
 
 def _in_cells(form: Form, scale: float) -> Form:

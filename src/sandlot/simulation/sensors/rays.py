@@ -9,16 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sandlot.core.errors import WorldError, suggest
-from sandlot.simulation.sensors.base import Sensor
 from sandlot.simulation.sensors.geometry import (
-    ACROSS,
-    ALONG,
     LARGEST,
     SMALLEST,
-    TAG,
-    X,
-    Y,
-    form_at,
+    Form,
     half_height,
     holds_origin,
     left_end,
@@ -26,18 +20,17 @@ from sandlot.simulation.sensors.geometry import (
     turned,
 )
 from sandlot.simulation.sensors.settings import within
-from sandlot.simulation.sensors.shapes import SEEN, check_shapes, look
-from sandlot.simulation.sensors.tags import Tag, place_of_tag, tag_table
+from sandlot.simulation.sensors.sight import ShapeSensor
+from sandlot.simulation.sensors.tags import Tag, place_of_tag
 
 if TYPE_CHECKING:
     from sandlot.simulation.agent import Agent
-    from sandlot.simulation.column import Column
 
 MAX_RAYS = 3600
 _RADIANS = " Angles are in radians, as from math.radians(degrees)."
 
 
-class RaySensor(Sensor):
+class RaySensor(ShapeSensor):
     """Rays from the agent's `pose`, from its right to its left, against what `collect_shapes` adds.
 
     Each gives a one-hot tag, then 1 if it hit nothing, then its distance over `length` (1 for a miss).
@@ -59,37 +52,55 @@ class RaySensor(Sensor):
         stack: int = 1,
         name: str | None = None,
     ) -> None:
-        self._table = tag_table(tags, "RaySensor")
-        self.tags = tuple(tags)
         rays = within(int, rays, 1, MAX_RAYS, "RaySensor's rays")
         spread = within(float, spread, 0, math.tau, "RaySensor's spread", _RADIANS)
         angle = within(float, angle, -math.tau, math.tau, "RaySensor's angle", _RADIANS)
         self.length = within(float, length, SMALLEST, LARGEST, "RaySensor's length")
         self._half = within(float, thickness, 0, LARGEST, "RaySensor's thickness") / 2
-        self._reach = math.hypot(self.length, self._half)
-        self._width = len(self._table) + 2
         self.angles = angle + _fan(rays, spread)
         """Of each ray, to the left of the agent's heading."""
         self._directions = np.stack([np.cos(self.angles), np.sin(self.angles)], axis=1)
         self.angles.flags.writeable = self._directions.flags.writeable = False
+        behind = self._half - self.length * min(float(self._directions[:, 0].min()), 0.0)
+        self._aim(tags, math.hypot(self.length, self._half), behind)
+        self._width = len(tags) + 2
         super().__init__(rays * self._width, stack=stack, name=name)
 
-    def check(self, agent: Agent) -> None:
-        check_shapes(agent, "RaySensor")
-
     def update(self, agent: Agent) -> None:
+        values = self.values
+        for ray in range(len(self.angles)):
+            end = (ray + 1) * self._width
+            values[end - 2] = values[end - 1] = 1.0  # a miss, so far
         x, y, heading = agent.pose()
-        seen = look(agent, self._table, float(x), float(y), float(heading), self._reach)
-        values, directions, untagged = self.values, self._directions, len(self._table)
+        self._look(agent, float(x), float(y), float(heading))
+
+    def _see(self, x: float, y: float, form: Form, place: int) -> None:
+        if holds_origin(x, y, form):
+            return
+        directions, half = self._directions, self._half
         for ray in range(len(directions)):
-            distance, place = _cast(seen, directions[ray, 0], directions[ray, 1], self._half)
-            start = ray * self._width
-            if distance > self.length:
-                values[start + untagged] = values[start + untagged + 1] = 1.0
-            else:
-                values[start + untagged + 1] = distance / self.length
-                if place < untagged:
-                    values[start + place] = 1.0
+            cos, sin = directions[ray, 0], directions[ray, 1]
+            ahead, beside = turned(x, y, cos, sin)
+            axis_x, axis_y = turned(form[0], form[1], cos, sin)
+            facing = axis_x, axis_y, form[2], form[3]
+            if abs(beside) <= half_height(facing) + half:
+                distance = left_end(ahead, beside, facing, half)
+                if distance > 0.0 or right_end(ahead, beside, facing, half) > 0.0:
+                    self._hit(ray, max(distance, 0.0) / self.length, place)
+
+    def _hit(self, ray: int, share: float, place: int) -> None:
+        """Keep the nearer hit. A tie goes to the earlier tag, so the order of the shapes does not matter."""
+        values, start, untagged = self.values, ray * self._width, self._width - 2
+        nearest = values[start + untagged + 1]
+        if share > nearest:
+            return
+        if share == nearest:
+            for earlier in range(place):
+                if values[start + earlier] == 1.0:
+                    return
+        for each in range(untagged):
+            values[start + each] = 1.0 if each == place else 0.0
+        values[start + untagged], values[start + untagged + 1] = 0.0, share
 
     # What the rays saw at the last decision, for heuristics and other hooks
 
@@ -124,26 +135,3 @@ def _fan(rays: int, spread: float) -> np.ndarray:
     if math.isclose(spread, math.tau):  # the outer rays would be one and the same
         return (np.arange(rays) - rays // 2) * math.tau / rays
     return (np.arange(rays) - (rays - 1) / 2) * spread / max(rays - 1, 1)
-
-
-def _cast(seen: Column, cos: float, sin: float, half: float) -> tuple[float, int]:
-    """The distance to the first shape along a direction, and its tag's place. Ties go to the earlier tag."""
-    nearest, place = math.inf, 0.0
-    for at in range(0, len(seen), SEEN):
-        x, y = turned(seen[at + X], seen[at + Y], cos, sin)
-        radius = seen[at + ALONG] + seen[at + ACROSS]
-        if max(abs(y) - half, -x, x - nearest) > radius:  # beside, behind or beyond
-            continue
-        axis_x, axis_y, along, across = form_at(seen, at)
-        axis_x, axis_y = turned(axis_x, axis_y, cos, sin)
-        form = axis_x, axis_y, along, across
-        if abs(y) > half_height(form) + half:
-            continue
-        distance = left_end(x, y, form, half)
-        if distance <= 0.0:
-            if right_end(x, y, form, half) <= 0.0 or holds_origin(x, y, form):
-                continue
-            distance = 0.0
-        if distance < nearest or (distance == nearest and seen[at + TAG] < place):
-            nearest, place = distance, seen[at + TAG]
-    return nearest, int(place)
