@@ -1,7 +1,9 @@
 """The bridges out: known values on scripted worlds, each library's own checks, and round trips."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -32,6 +34,7 @@ from sandlot.core.returns import Returns
 from sandlot.simulation.world import World
 from sandlot.training.settings import RunSettings
 from sandlot.training.targets import find_target
+from sandlot.worlds import BUILT_IN
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the checkers' advice, on unbounded spaces
 
@@ -193,7 +196,7 @@ def plain(result):
     return tuple(part.tolist() if isinstance(part, np.ndarray) else part for part in result)
 
 
-WORLDS = [Walker, Nim, Pond, Looker, "cartpole"]
+WORLDS = [Walker, Nim, Pond, Looker, *BUILT_IN]
 
 
 @pytest.mark.parametrize("world", WORLDS)
@@ -529,3 +532,9 @@ def test_no_jax_is_imported():
     )
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "gymnasium" in modules and not {"jax", "pettingzoo"} & set(modules)
+
+
+def test_the_documented_example_runs():
+    page = (Path(__file__).parents[2] / "docs/other-libraries.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert names["rewards"].tolist() == [1.0] * 1024
