@@ -100,7 +100,7 @@ def test_a_pettingzoo_game_is_remembered_by_its_full_name(name, address):
 def test_a_pettingzoo_module_of_ones_own_is_remembered_by_its_path_and_gets_the_parameters(here, name):
     (here / "game.py").write_text("from mpe2.simple_v3 import env, parallel_env\n")
     found = find_target(f"pettingzoo:{name}", RunSettings(world={"max_cycles": 7}))
-    assert (found.name, found.address) == ("game", f"{here / 'game.py'}:parallel_env")
+    assert (found.name, found.address) == ("simple_v3", f"{here / 'game.py'}:parallel_env")
     assert found.source.longest_episode == 7
 
 

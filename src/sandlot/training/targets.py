@@ -180,7 +180,7 @@ def _from_bridge(
         from sandlot.bridges.pettingzoo import ZooSource
 
         game = ZooSource(found, **options)
-        name = getattr(found, "metadata", {}).get("name", name)
+        name = getattr(sample, "metadata", {}).get("name", name)
         return Target(game, name, address, files, evaluable, list(game.shares), game.shares, arena_steps=0)
     source = GymSource(found, settings.world, **options)
     return Target(source, name_of(found) if ready_made else name, address, files, evaluable)
