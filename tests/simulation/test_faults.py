@@ -226,6 +226,23 @@ def test_a_world_on_another_library_runs_as_python_unless_compiling_is_required(
     assert str(caught.value) == f"Ball cannot run compiled: {reason}"
 
 
+@pytest.mark.parametrize("declared", [False, True])
+def test_the_notice_names_the_line_that_makes_an_attribute_and_not_one_that_reads_it(caplog, declared):
+    class Late(Agent):
+        continuous_actions = 1
+        if declared:
+            body: pymunk.Body
+
+        def on_episode_begin(self):
+            self.body = pymunk.Body(1, 1)
+
+        def collect_observations(self, sensor):
+            sensor.add(self.body.position.x)
+
+    Academy(Late)
+    assert caplog.messages[0].endswith("it calls pymunk.Body, in `self.body = pymunk.Body(1, 1)`")
+
+
 KEYS = {}
 
 

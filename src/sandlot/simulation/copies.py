@@ -19,7 +19,7 @@ from sandlot.simulation.parameters import Parameters, check_parameters
 from sandlot.simulation.recorder import Recorder
 from sandlot.simulation.rng import Rng
 from sandlot.simulation.routes import Routes
-from sandlot.simulation.sensors.rig import Outfitter
+from sandlot.simulation.sensors.rig import Outfitter, Rig
 from sandlot.simulation.sensors.shapes import Shapes
 from sandlot.simulation.state import Census, Life, Match
 from sandlot.simulation.timing import HookTimer
@@ -27,6 +27,7 @@ from sandlot.simulation.validation import HOOKS, check_classes, check_settings
 
 T = TypeVar("T", Agent, Arena)
 _READ_EACH_TICK = ("max_step", "decision_period", "repeat_actions", "team")
+_NO_RIG = Rig()
 MAX_AGENTS = 2_000_000
 SPARE_GROUPS = 1000  # how far a group's number may lie above the number of agents
 
@@ -115,7 +116,8 @@ class Copies:
             setattr(arena, name, agents)
             for index in range(declared.capacity):
                 agent = self._blank(declared.agent_class, declared.settings)
-                agent.arena, agent.rng = arena, arena.rng
+                # The rig is a stand-in: Python is slower to read objects that gain an attribute late.
+                agent.arena, agent.rng, agent._rig = arena, arena.rng, _NO_RIG
                 agent._life = self.new_life(agents._census, index)
                 agent.behavior_name = agent.behavior_name or declared.agent_class.__name__
                 if (team := declared.teams[index]) is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
@@ -13,6 +14,7 @@ from sandlot.simulation.compiler.callbacks import running
 from sandlot.simulation.compiler.heap import Heap
 from sandlot.simulation.compiler.numba_streams import NumbaStreams
 from sandlot.simulation.compiler.program import Program
+from sandlot.simulation.compiler.routine import Routine
 from sandlot.simulation.compiler.sources import Refusal
 from sandlot.simulation.compiler.views import Views
 from sandlot.simulation.copies import Copies
@@ -102,4 +104,21 @@ def _compile(
             omitted.append(culprit)
             continue
         routine, line = next((call for call in calls if not call[0].ours), calls[0])
-        raise CompileError(str(Refusal(outcome.reason, routine.filename, line)))
+        refusal = _earlier_cause(program, routine, line) or Refusal(outcome.reason, routine.filename, line)
+        raise CompileError(str(refusal))
+
+
+def _earlier_cause(program: Program, routine: Routine, line: int) -> Refusal | None:
+    """A line may fail only because it reads an attribute that is set in code that does not compile."""
+    if routine.refusal:
+        return None
+    read = [
+        node.attr
+        for node in ast.walk(routine.tree)
+        if isinstance(node, ast.Attribute) and node.lineno == line
+    ]
+    known = {name for layout in program.layouts for name, slot in layout.slots.items() if slot.kind}
+    unset = [name for name in read if name not in known]
+    return next(
+        (each.refusal for each in program.routines if each.refusal and any(map(each.sets, unset))), None
+    )

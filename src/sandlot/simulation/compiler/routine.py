@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -51,6 +52,11 @@ class Routine:
             return repr(self.refusal)
         lines = [getattr(node, "lineno", 0) for node in ast.walk(self.tree)]
         return repr((ast.dump(self.tree, False), lines, self.ours, self.defaults, fingerprint(self.names)))
+
+    def sets(self, name: str) -> bool:
+        """Whether it assigns to an attribute of that name."""
+        steps = dis.get_instructions(self.function)
+        return any(step.opname == "STORE_ATTR" and step.argval == name for step in steps)
 
     def outer_names(self) -> dict[str, Any]:
         """The function's globals, with the variables of its closure on top."""
