@@ -218,8 +218,8 @@ class Ball(Agent):
 
 def test_a_world_on_another_library_runs_as_python_unless_compiling_is_required(caplog):
     assert [row["obs"] for row in decisions(play(Ball, None, steps=3))] == [[0, 0], [0, -5], [0, -10]]
-    line = Ball.on_action_received.__code__.co_firstlineno + 1
-    reason = f"{__file__}:{line}: Ball.space holds a pymunk.space.Space, in `self.space.step(0.5)`"
+    line = Ball.collect_observations.__code__.co_firstlineno + 1
+    reason = f"{__file__}:{line}: Ball.body holds a pymunk.body.Body, in `sensor.add(self.body.velocity)`"
     assert caplog.messages == [f"Ball runs as Python: {reason}"]
     with pytest.raises(CompileError) as caught:
         Academy(Ball, compiled=True)
