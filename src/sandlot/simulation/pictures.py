@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import numbers
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +33,7 @@ class Painter:
         canvas.clear()
         _draw(arena, canvas)
         fine = canvas.pixels.astype("<i4", copy=False)
-        image = Image.frombuffer("RGBX", fine.shape[::-1], fine.data, "raw", "RGBX", 0, 1)
+        image = Image.frombuffer("RGBX", fine.shape[::-1], fine, "raw", "RGBX", 0, 1)
         image = image.reduce(_FINER).convert("RGB")
         for caption in canvas.captions:
             _write(image, caption)
@@ -53,7 +52,7 @@ class Painter:
 def check_size(size: Any) -> int | tuple[int, int]:
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2 or not all(
-        isinstance(side, numbers.Integral) and 0 < side <= MAX_SIDE for side in sides
+        isinstance(side, int | np.integer) and 0 < side <= MAX_SIDE for side in sides
     ):
         raise SettingsError(
             f"size is {size!r}. Give pixels from 1 to {MAX_SIDE}: one number, or (width, height)."

@@ -21,12 +21,7 @@ def first_from(edge: float, size: int) -> int:
 
 def paint_run(pixels: np.ndarray, row: int, left: float, right: float, color: int) -> None:
     width = pixels.shape[1]
-    start, stop = first_from(left, width), first_from(right, width)
-    if _as_python:
-        pixels[row, start:stop] = color
-    else:  # which compiles far sooner than a slice
-        for column in range(start, stop):
-            pixels[row, column] = color
+    pixels[row][first_from(left, width) : first_from(right, width)].fill(color)
 
 
 def paint_block(pixels: np.ndarray, left: float, top: float, right: float, bottom: float, color: int) -> None:
@@ -34,7 +29,7 @@ def paint_block(pixels: np.ndarray, left: float, top: float, right: float, botto
     start, stop = first_from(top, height), first_from(bottom, height)
     if _as_python:
         pixels[start:stop, first_from(left, width) : first_from(right, width)] = color
-    else:
+    else:  # Numba is slow to compile that, and slow to run it
         for row in range(start, stop):
             paint_run(pixels, row, left, right, color)
 
