@@ -104,6 +104,19 @@ def test_options_win_over_assignments_and_those_over_the_file(command):
     assert sandlot.load("b").algorithm.optimizer.lr == 0.0003
 
 
+def test_eval_tells_own_rewards_from_the_groups_and_gives_the_statistics(command):
+    pay = "self.add_reward(1); self.group.add_reward(2); self.arena.record('x', 5)"
+    write_roller(PAY, f"{pay}; return self.end_episode()")
+    with Path("roller.py").open("a") as file:
+        file.write("from sandlot import Agents, Arena\n")
+        file.write("class Team(Arena):\n    rollers = Agents(Roller, 1, group=True)\n")
+    assert command(QUICK.replace(":Roller", ":Team"))[0] == 0
+    scored = json.loads(command("eval runs/Team-1 --episodes 2 --json")[1])
+    assert [scored[key] for key in ("eval_return", "own_return", "group_return")] == [3, 1, 2]
+    assert scored["statistics"]["x"]["mean"] == 5
+    assert "1 is an agent's own and 2 its group's" in command("eval runs/Team-1 --episodes 2")[1]
+
+
 def test_json_is_alone_on_standard_output_whatever_the_world_prints(command):
     write_roller(PAY, "print('hook'); os.write(1, b'native')")
     Path("roller.py").write_text("import os\nprint('import')\n" + Path("roller.py").read_text())

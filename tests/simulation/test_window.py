@@ -51,6 +51,13 @@ def test_closing_ends_a_wait_at_once(window, close):
     assert not window.show(FRAME, fps=1e-6) and not window.show(FRAME)
 
 
+def test_a_resized_window_keeps_the_pictures_shape(window):
+    window._window.size = 90, 40
+    window.show(np.full_like(FRAME, 255))
+    columns, rows, _ = np.nonzero(pygame.surfarray.array3d(window._window.get_surface()))
+    assert (columns.min(), columns.max(), rows.min(), rows.max()) == (15, 74, 0, 39)
+
+
 def test_a_held_key_stays_pressed_and_taps_once(window):
     def look():
         return keyboard.axis("left", "right"), keyboard.tapped("left")

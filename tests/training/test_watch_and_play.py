@@ -1,7 +1,10 @@
+import re
+import runpy
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pygame
@@ -200,7 +203,13 @@ def test_a_game_of_turns_waits_for_the_chosen_players_keys_and_closing_keeps_all
     assert demo.actions.discrete[demo.decided, 0].tolist() == [2, 2, 0]
 
 
-def test_a_runs_policy_is_watched_and_plays_the_opponent(race_run):
+def test_a_runs_policy_is_watched_and_plays_the_opponent(race_run, monkeypatch):
+    def first_player_only(player, action):
+        assert player.index == 0
+        action.discrete[0] = 1
+
+    monkeypatch.setattr(Player, "heuristic", first_player_only)
+
     def reply(total):
         return int(race_run.learner.predict([total]))
 
@@ -218,6 +227,31 @@ def test_agents_that_decide_together_keep_their_own_actions():
     watched = sandlot.watch(Trio, out="trio.gif", episodes=2, size=10).returns["Echo"]
     played = sandlot.play(Trio, agent="singers_1", episodes=2, headless=True).returns["Echo"]
     assert played == watched[1::3]
+
+
+def test_the_player_goes_on_with_whoever_is_born_in_its_slot_and_draws_ticks_between_decisions():
+    class Mayfly(Endless):
+        decision_period = 2
+
+        def on_action_received(self, action):
+            self.add_reward(1.0)
+            if self.index == 1 and self.step_count == 3:
+                self.despawn()
+
+        def draw(self, canvas):
+            canvas.fill((self.arena.time, 0, 0))
+
+    class Pond(Arena):
+        flies = Agents(Mayfly, 2)
+
+        def on_tick(self):
+            if not self.flies.full:
+                self.flies.spawn()
+
+    sandlot.play(Pond, agent="flies_1", record="flies.rec", episodes=3, headless=True)
+    assert read_demo("flies.rec").returns.tolist() == [3, 3, 3]
+    sandlot.watch(Pond, out="pond.gif", ticks=4, size=4)
+    assert [frame[0, 0, 0] for frame, _ in frames("pond.gif")] == [1, 2, 3, 4]
 
 
 def test_a_gymnasium_run_is_watched_through_its_own_render():
@@ -313,3 +347,14 @@ def test_a_killed_recording_keeps_its_finished_episodes(tmp_path, name, caplog):
     count = len(demo.returns)
     assert count > 10
     assert demo.returns == pytest.approx(sandlot.play(Echo, episodes=count, headless=True).returns["Echo"])
+
+
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [("drawing", r"\{'Catcher': \[1.0, 1.0, 1.0\]\}\n"), ("demonstrations", r"\d\d \(400, 2\) \(400, 2\)\n")],
+)
+def test_the_examples_in_the_docs_run(page, printed, capsys):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    Path("example.py").write_text(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1])
+    runpy.run_path("example.py", run_name="__main__")
+    assert re.fullmatch(printed, capsys.readouterr().out)

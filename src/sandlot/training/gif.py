@@ -54,7 +54,7 @@ class Gif:
     def __enter__(self) -> Gif:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """Ctrl-C keeps what there is. An error leaves no file."""
         try:
             if self._pending is not None and kind in (None, KeyboardInterrupt):
@@ -62,6 +62,8 @@ class Gif:
                     self._write_pending()
                     self._file.write(b";")
                 self._draft.replace(self.path)
+                if error:
+                    error.add_note(f"What was drawn is in {self.path}")
         finally:
             self._file.close()
             self._draft.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sandlot.core.demos import DemoWriter
-from sandlot.core.environment import Actions, Actor, Reports, Step
+from sandlot.core.environment import Actions, Actor, Step
 from sandlot.core.errors import SettingsError, WorldError, suggest
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.agents import agent_name
@@ -24,7 +24,7 @@ from sandlot.training.evaluation import MAX_STEPS
 from sandlot.training.saved import SavedRun
 from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.settings import RunSettings
-from sandlot.training.stage import Request, Showing, Stage, as_python, players
+from sandlot.training.stage import Request, Showing, Stage, players
 from sandlot.training.targets import find_target
 from sandlot.training.user_code import refuse_while_importing
 
@@ -62,13 +62,13 @@ def play(
         raise SettingsError("With no window to close, it would never stop. Give --episodes or --ticks.")
     with own_global_random(request.seed), contextlib.ExitStack() as stack:
         if run is None:
-            saved, found = None, find_target(target, RunSettings(world=world or {}, compiled=False))
+            saved, found = None, find_target(target, RunSettings(world=dict(world or {}), compiled=False))
         else:
-            saved = SavedRun(run, target=target, world=world, algorithm=algorithm)
-            found = as_python(saved.target)
+            saved = SavedRun(run, target=target, world=world, algorithm=algorithm, compiled=False)
+            found = saved.target
         if not isinstance(found.source, World):
             raise SettingsError(f"{found.name} has no heuristic to play by. Only an Agent class has one.")
-        env = stack.enter_context(found.open(1, derive(request.seed, "episodes")))
+        env: Any = stack.enter_context(found.open(1, derive(request.seed, "episodes")))
         stage = Stage(env, found.name, request, size)
         chosen = _choose(env.arenas[0], agent)
         writer = None if record is None else stack.enter_context(DemoWriter(record, overwrite=force))
@@ -78,8 +78,14 @@ def play(
             check_drawn(env.arenas[0])
         seat = _Seat(stage, chosen, window, writer)
         others = players(env, saved, sample, request.seed)
-        with contextlib.suppress(WindowClosed):
+        try:
             seat.play(others, patience=found.at_least_an_episode(MAX_STEPS))
+        except WindowClosed:
+            pass
+        except BaseException as error:
+            if writer and seat.records:
+                error.add_note(f"What was recorded is in {writer.path}")
+            raise
     return stage.result(writer.path if writer and seat.records else None)
 
 
@@ -123,7 +129,7 @@ class _Seat:
         for news in stage.steps(lambda name: _Shared(self, name, others)):
             waited += 1
             for name, step in news.items():
-                own = Step(*(reports.select(self.rows(name, reports)) for reports in step))
+                own = _select(step, self.rows(name, step))
                 stage.score(name, own)
                 if len(own.endings):
                     waited = 0
@@ -137,9 +143,10 @@ class _Seat:
                     "Give the world a max_step, or stop by --ticks."
                 )
 
-    def rows(self, name: str, reports: Reports) -> np.ndarray:
+    def rows(self, name: str, step: Step) -> list[np.ndarray]:
+        """Which of the endings, and which of the decisions, are the chosen agent's."""
         members = self.env.members(name)
-        return np.array([members[slot] is self.agent for slot in reports.slot], bool)
+        return [np.array([members[slot] is self.agent for slot in each.slot], bool) for each in step]
 
     def decide(self, name: str, step: Step) -> Actions:
         with self.window.keys.decision(self._idle) if self.window else contextlib.nullcontext():
@@ -167,14 +174,18 @@ class _Shared:
         self.others = others(name)
 
     def act(self, step: Step) -> Actions:
-        ended, deciding = (self.seat.rows(self.name, reports) for reports in step)
-        theirs = self.others.act(Step(step.endings.select(~ended), step.decisions.select(~deciding)))
+        ended, deciding = self.seat.rows(self.name, step)
+        theirs = self.others.act(_select(step, [~ended, ~deciding]))
         if not deciding.any():
             return theirs
-        own = self.seat.decide(self.name, Step(step.endings.select(ended), step.decisions.select(deciding)))
+        own = self.seat.decide(self.name, _select(step, [ended, deciding]))
         if len(deciding) == 1:
             return own
         row = int(deciding.argmax())
         return Actions(
             *(np.concatenate([rest[:row], one, rest[row:]]) for rest, one in zip(theirs, own, strict=True))
         )
+
+
+def _select(step: Step, rows: list[np.ndarray]) -> Step:
+    return Step(step.endings.select(rows[0]), step.decisions.select(rows[1]))

@@ -92,10 +92,8 @@ class Stage:
         self._painter = Painter(size)
         self._running: dict[str, Returns] = defaultdict(Returns)
         self._ended = False
-        if self.arena:
-            # The end of `on_tick` is the last moment at which an episode's final state can be seen.
-            on_tick = self.arena.on_tick
-            self.arena.on_tick = lambda: (on_tick(), self._ticked())  # type: ignore[method-assign,assignment,return-value,func-returns-value]
+        if self.arena is not None:
+            self._follow_ticks(self.arena)
 
     def steps(self, actor_for: Callable[[str], Actor]) -> Iterator[Mapping[str, Step]]:
         """Yield the news of each step, before anybody answers it, until a limit or the screen says stop."""
@@ -106,7 +104,7 @@ class Stage:
             check_steps(news, self.env.behaviors, self.ticks)
             yield news
             over = self.episodes == self.request.episodes or self.ticks >= (self.request.ticks or math.inf)
-            if self._ended and self.screen and self.arena:
+            if self._ended and self.screen and self.arena is not None:
                 self.screen.wait(max(0.5 / self.request.speed, 2 / self.rate))  # to see how it ended
                 if not over:
                     self._show()
@@ -116,7 +114,7 @@ class Stage:
             actors |= {name: actor_for(name) for name in news if name not in actors}
             answers = {name: actors[name].act(step) for name, step in news.items()}
             news = self.env.step({name: answers[name] for name, step in news.items() if len(step.decisions)})
-            if not self.arena:
+            if self.arena is None:
                 self._ticked()
 
     def score(self, behavior: str, step: Step) -> None:
@@ -131,7 +129,7 @@ class Stage:
         return Showing(self.episodes, self.ticks, {k: v for k, v in self.returns.items() if v}, path)
 
     def picture(self) -> np.ndarray:
-        if self.arena:
+        if self.arena is not None:
             return self._painter.paint(self.arena)
         frame = self.env.render() if hasattr(self.env, "render") else None
         if not (isinstance(frame, np.ndarray) and frame.ndim == 3 and frame.dtype == np.uint8):
@@ -141,6 +139,16 @@ class Stage:
             )
         image, size = Image.fromarray(frame).convert("RGB"), self._size
         return np.array(ImageOps.contain(image, (size, size) if isinstance(size, int) else size))
+
+    def _follow_ticks(self, arena: Any) -> None:
+        """A step may take many ticks, and an episode's final state is gone soon after `on_tick`."""
+        on_tick = arena.on_tick
+
+        def tick_and_show() -> None:
+            on_tick()
+            self._ticked()
+
+        arena.on_tick = tick_and_show
 
     def _ticked(self) -> None:
         self.ticks += 1

@@ -55,13 +55,13 @@ def watch(
     request, size = Request(episodes=episodes, ticks=ticks, seed=seed, speed=speed), check_size(size)
     with own_global_random(request.seed):
         if _is_run(run):
-            saved = SavedRun(run, latest, target, world, algorithm)
+            saved = SavedRun(run, latest, target, world, algorithm, compiled=False)
             found = _drawable(saved.target, saved.settings)
         else:
             saved, found = None, _find_world(run, target, world or {})
         with found.open(1, derive(request.seed, "episodes")) as env:
             stage = Stage(env, found.name, request, size)
-            if stage.arena:
+            if stage.arena is not None:
                 check_drawn(stage.arena)
             with _open_screen(found.name, out, force) as screen:
                 stage.screen = screen
@@ -103,7 +103,7 @@ def _is_run(given: Any) -> bool:
 def _find_world(given: Any, target: Any, world: Mapping[str, Any]) -> Target:
     if target is not None:
         raise SettingsError(f"target replaces the world of a run, but {given!r} is not a run.")
-    found = find_target(given, RunSettings(world=world, compiled=False))
+    found = find_target(given, RunSettings(world=dict(world), compiled=False))
     if not isinstance(found.source, World):
         raise SettingsError(f"{found.name} has no heuristic to show. Train on it, and watch the run.")
     return found
