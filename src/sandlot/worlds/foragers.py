@@ -6,12 +6,11 @@ import numpy as np
 
 from sandlot import Action, Agent, Agents, Arena, Canvas, RaySensor, Shapes, VectorSensor, keyboard, parameter
 
-RADIUS = 0.04
-FOOD_RADIUS = 0.03
-SPEED = 0.02
-TURN = 0.3
+RADIUS, FOOD_RADIUS = 0.04, 0.03
+SPEED, TURN = 0.02, 0.3
 MEAL = 0.25  # of energy. A forager begins with 1, and gives that to a child once it has 2
 WALL = 1.06
+AHEAD = 2  # the middle ray
 
 
 class Forager(Agent):
@@ -65,8 +64,8 @@ class Forager(Agent):
             action.continuous[0] = keyboard.axis("right", "left")
             action.continuous[1] = 1.0 if keyboard.pressed("up") else -1.0
         elif food is not None:
-            action.continuous[0] = self.eyes.angles[food] / TURN
-        elif self.eyes.sees(2, "wall") and self.eyes.distance(2) < 0.25:  # the middle ray
+            action.continuous[0] = 0.0 if self.eyes.sees(AHEAD, "food") else self.eyes.angles[food] / TURN
+        elif self.eyes.sees(AHEAD, "wall") and self.eyes.distance(AHEAD) < 0.25:
             action.continuous[0] = 1.0
 
     def draw(self, canvas: Canvas) -> None:
@@ -77,9 +76,9 @@ class Forager(Agent):
 
 class Foragers(Arena):
     max_step = 500
-    hunger: float = parameter(0.008)
+    hunger: float = parameter(0.006)
     foragers = Agents(Forager, 8, capacity=16)
-    food: np.ndarray = np.zeros((16, 2))
+    food: np.ndarray = np.zeros((12, 2))
 
     def on_episode_begin(self) -> None:
         self.food = self.rng.uniform(-1.0, 1.0, self.food.shape)

@@ -18,9 +18,8 @@ from sandlot import (
 RADIUS = 0.06
 BLOCK = 0.2  # half its width
 TOUCH = BLOCK + RADIUS
-GOAL = 0.6  # the block's centre must get this far
-SPEED = 0.025
-SLIDE = 0.015
+GOAL = 0.6  # the block's centre must get this far to the right
+SPEED, SLIDE = 0.025, 0.015
 
 
 class Pusher(Agent):
@@ -47,21 +46,21 @@ class Pusher(Agent):
 
     def collect_observations(self, sensor: VectorSensor) -> None:
         room = self.arena
-        sensor.add(room.block_x - self.x, room.block_y - self.y, room.block_x, room.block_y, room.goal)
+        sensor.add(room.block_x - self.x, room.block_y - self.y, room.block_x, room.block_y)
 
     def on_action_received(self, action: Action) -> None:
         self.x = min(max(self.x + SPEED * action.continuous[0], -1.0), 1.0)
         self.y = min(max(self.y + SPEED * action.continuous[1], -1.0), 1.0)
 
     def heuristic(self, action: Action) -> None:
-        ahead, above = self.arena.goal * (self.arena.block_x - self.x), self.arena.block_y - self.y
+        ahead, above = self.arena.block_x - self.x, self.arena.block_y - self.y
         if keyboard.active:
             dx, dy = float(keyboard.axis("left", "right")), float(keyboard.axis("down", "up"))
         elif ahead > TOUCH - 0.01:  # behind the block: line up beside the others, and push
-            dx = self.arena.goal * (1.0 if abs(above) < BLOCK else 10.0 * (ahead - TOUCH - 0.05))
+            dx = 1.0 if abs(above) < BLOCK else 10.0 * (ahead - TOUCH - 0.05)
             dy = 10.0 * (above + 2 * RADIUS * (self.index - 1))
         else:  # go round it
-            dx = -self.arena.goal * float(abs(above) > TOUCH or ahead < -TOUCH - 0.1)
+            dx = -float(abs(above) > TOUCH or ahead < -TOUCH - 0.1)
             dy = -math.copysign(float(abs(above) < TOUCH + 0.02), above)
         action.continuous[0], action.continuous[1] = dx, dy
 
@@ -77,11 +76,9 @@ class Push(Arena):
     pushers = Agents(Pusher, 3, group=True)
     block_x: float
     block_y: float
-    goal: float  # -1 for the left, 1 for the right
 
     def on_episode_begin(self) -> None:
         self.block_x, self.block_y = self.rng.uniform(-0.2, 0.2), self.rng.uniform(-0.4, 0.4)
-        self.goal = 1.0 if self.rng.random() < 0.5 else -1.0
 
     def on_tick(self) -> None:
         force_x = force_y = 0.0
@@ -96,8 +93,8 @@ class Push(Arena):
         before = self.block_x
         self.block_x, self.block_y = self.slid(self.block_x, force_x), self.slid(self.block_y, force_y)
         group = self.pushers[0].group
-        group.add_reward(self.goal * (self.block_x - before) - 0.001)
-        if self.goal * self.block_x >= GOAL:
+        group.add_reward(self.block_x - before - 0.001)
+        if self.block_x >= GOAL:
             group.add_reward(1.0)
             self.end_episode()
 
@@ -111,6 +108,6 @@ class Push(Arena):
 
     def draw(self, canvas: Canvas) -> None:
         canvas.view(-1.0 - RADIUS, -1.0 - RADIUS, 1.0 + RADIUS, 1.0 + RADIUS)
-        canvas.rect(self.goal * (GOAL + 0.25), 0.0, 0.5, 2.2, "#2c6e42")
+        canvas.rect(GOAL + 0.25, 0.0, 0.5, 2.2, "#2c6e42")
         canvas.rect(self.block_x, self.block_y, 2 * BLOCK, 2 * BLOCK, "orange")
         super().draw(canvas)

@@ -38,8 +38,10 @@ class Player(Agent):
     def on_action_received(self, action: Action) -> None:
         dx, dy = action.continuous[0], action.continuous[1]
         speed = self.forward * SPEED / max(1.0, math.sqrt(dx * dx + dy * dy))
-        self.x = min(max(self.x + speed * dx, -END), END)
-        self.y = min(max(self.y + speed * dy, -SIDE), SIDE)
+        self.move(speed * dx, speed * dy)
+
+    def move(self, dx: float, dy: float) -> None:
+        self.x, self.y = min(max(self.x + dx, -END), END), min(max(self.y + dy, -SIDE), SIDE)
 
     def heuristic(self, action: Action) -> None:
         if keyboard.active:
@@ -71,6 +73,13 @@ class Soccer(Arena):
         self.ball_x, self.ball_y, self.ball_dx, self.ball_dy = 0.0, self.rng.uniform(-0.3, 0.3), 0.0, 0.0
 
     def on_tick(self) -> None:
+        for first, second in ((0, 1), (2, 3)):  # teammates make room for each other
+            one, other = self.players[first], self.players[second]
+            dx, dy = other.x - one.x, other.y - one.y
+            if dx * dx + dy * dy < 4 * RADIUS * RADIUS:
+                one.move(-0.2 * dx, -0.2 * dy)
+                other.move(0.2 * dx, 0.2 * dy)
+
         kick_x = kick_y = 0.0
         for player in self.players:
             dx, dy = self.ball_x - player.x, self.ball_y - player.y
