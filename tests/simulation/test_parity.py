@@ -13,6 +13,7 @@ import pytest
 from worlds_support import assert_same_play, both_modes, decisions, endings, play
 
 from sandlot import Academy, Agent, Agents, Arena, parameter, scale_action
+from sandlot.worlds.roller import Roller
 
 MOVES = {0: (0, 1), 1: (1, 0), 2: (0, -1)}
 SPEEDS = [1, 2.5, 3]
@@ -332,3 +333,15 @@ def test_fields_can_be_read_and_set_from_outside(compiled):
     assert not sheep.enabled
     assert wolf.prey is sheep
     assert wolf.pos.tolist() == [0.475, 0.475]
+
+
+def test_a_subclass_of_an_installed_world_compiles_with_assignment_expressions():
+    class Bouncer(Roller):
+        def on_action_received(self, action):
+            super().on_action_received(action)
+            if (distance := math.hypot(self.x, self.rng.random())) > 0.5:
+                self.add_reward(distance)
+            while (distance := distance / 2) > 0.1:
+                self.add_reward(distance)
+
+    assert_same_play(play(Bouncer, False), play(Bouncer, True))

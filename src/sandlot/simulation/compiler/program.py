@@ -66,7 +66,13 @@ class Program:
         self.layouts: list[Layout] = []
         self.members: dict[tuple[int, str], Any] = {}
         """By class and name: a method as (routine, whether it takes self), or a property as a `property`."""
-        self._packages = {type(each).__module__.partition(".")[0] for each in (arena, *arena._everyone)}
+        # A world may be installed, or derive from one that is.
+        classes = {base for cls in set(map(type, (arena, *arena._everyone))) for base in cls.__mro__}
+        self._packages = {
+            cls.__module__.partition(".")[0]
+            for cls in classes
+            if issubclass(cls, Agent | Arena) and not is_ours(cls.__module__)
+        }
         self._places: dict[type, int | None] = {}
         self._seen: set[int] = set()
 
@@ -124,7 +130,8 @@ class Program:
 
     def owns(self, module: str) -> bool:
         """Whether a module is the world's own code, as opposed to a library that it uses."""
-        return is_ours(module) or module.partition(".")[0] in self._packages or not is_library(module)
+        in_package = module.partition(".")[0] in self._packages
+        return is_ours(module) or in_package or not is_library(module)
 
     def _new_routine(self, function: FunctionType) -> Routine:
         self.routines.append(Routine(function, len(self.routines)))

@@ -180,6 +180,12 @@ class Translator(ast.NodeTransformer):
             node.left = ast.BinOp(node.left, ast.Mult(), ast.Constant(1.0))  # as 2 ** -1 is a float
         return node
 
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        """Numba loses the value of `(a := b)` unless it comes out of a branch."""
+        self.generic_visit(node)
+        node.value = ast.IfExp(self.scope.define(True), node.value, clone(node.value))
+        return node
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         last = node.comparators[-1]
         if isinstance(node.ops[-1], ast.In | ast.NotIn) and isinstance(last, ast.List | ast.Set):
