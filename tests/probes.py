@@ -79,6 +79,8 @@ class Probe:
 
     length = 1
     truncated = False
+    elapsed = 1.0
+    shared = False  # whether the rewards go to the group
 
     def start(self, rng, copies):
         return np.zeros(copies)
@@ -90,6 +92,9 @@ class Probe:
         """Return the next observations and the rewards."""
         return obs, np.ones(len(obs))
 
+    def since(self, reward):
+        return {"group_reward" if self.shared else "reward": reward, "elapsed": self.elapsed}
+
     def train(self, steps=12_000, copies=16, seed=0, settings=SETTINGS):
         trainee = Trainee(Learner(settings, SPEC, seed), steps)
         rng, slots = np.random.default_rng(seed), np.arange(copies)
@@ -97,10 +102,11 @@ class Probe:
         while trainee.steps < steps:
             obs, reward = self.start(rng, copies), 0.0
             for _ in range(self.length):
-                actions = trainee.act(step(decisions(slots, obs, reward, mask=self.mask(obs)), ended))
+                deciding = decisions(slots, obs, mask=self.mask(obs), **self.since(reward))
+                actions = trainee.act(step(deciding, ended))
                 obs, reward = self.respond(obs, actions)
                 ended = None
-            ended = endings(slots, obs, reward, self.truncated)
+            ended = endings(slots, obs, truncated=self.truncated, **self.since(reward))
         return trainee
 
 
@@ -124,6 +130,13 @@ class Delayed(Probe):
 
     def respond(self, obs, actions):
         return obs + 1, 1.0 * (obs == 2)
+
+
+class Slow(Delayed):
+    """Takes its time over each decision."""
+
+    def __init__(self, elapsed):
+        self.elapsed = elapsed
 
 
 class Endless(Probe):

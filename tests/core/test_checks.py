@@ -19,6 +19,7 @@ def check(news):
         ),
         (step(ending=endings([3], obs=np.inf)), "holds inf at index 0, for agent 3"),
         (step(decisions([4, 7], reward=[-np.inf, 0])), "reward is -inf for agent 4"),
+        (step(decisions([4, 7], group_reward=[0, np.nan])), "group reward is nan for agent 7"),
     ],
 )
 def test_a_value_that_is_not_finite_is_traced_to_its_source(news, message):

@@ -23,6 +23,14 @@ def test_an_abandoned_episode_is_not_reported_and_leaves_nothing_behind():
     assert (undecided.returns.tolist(), undecided.lengths.tolist()) == ([2], [0])
 
 
+def test_a_groups_rewards_add_up_apart_from_the_agents_own():
+    returns = Returns()
+    returns.add(step(decisions([3], reward=1, group_reward=10)))
+    first = returns.add(step(decisions([3]), endings([3], reward=2, group_reward=20)))
+    assert (first.returns.tolist(), first.group_returns.tolist()) == ([3], [30])
+    assert returns.add(step(ending=endings([3]))).group_returns.tolist() == [0]
+
+
 def test_covering_grows_only_when_it_must():
     values = np.array([1, 2])
     assert covering(values, np.array([1, 0])) is covering(values, np.zeros(0, int)) is values

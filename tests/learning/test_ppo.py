@@ -55,6 +55,16 @@ def test_the_entropy_bonus_widens_a_spread_only_up_to_the_bounds(spread, push):
     assert jax.jit(jax.grad(loss))(np.log([spread]))[0] == pytest.approx(push, abs=1e-6)
 
 
+def test_a_change_in_the_spread_of_returns_moves_no_value_by_itself():
+    learner = Learner(SETTINGS, SPEC)
+    obs = {"obs": np.linspace(-1, 1, 256, dtype=np.float32)[:, None]}
+    learner.learn(one_step_episodes(learner, obs, lambda _: 5 + obs["obs"][:, 0]))
+    before = learner.model
+    learner.learn(one_step_episodes(learner, obs, lambda _: 100 * obs["obs"][:, 0]), lr=0)
+    assert learner.model.returns.deviation > 50 * before.returns.deviation
+    assert np.asarray(learner.model.value(obs)) == pytest.approx(np.asarray(before.value(obs)), abs=1e-3)
+
+
 def test_each_pass_deals_every_row_once_and_in_a_new_way():
     order = np.asarray(jax.jit(deal, static_argnums=(1, 2, 3))(jax.random.key(0), 120, 4, 3))
     assert order.shape == (12, 30)

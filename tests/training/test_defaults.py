@@ -61,5 +61,11 @@ def test_copies_fill_a_batch_as_far_as_the_rollout_has_room_for_their_agents(cen
     assert default_copies(True, census, 10**6, PPO(rollout_steps=8192)) == copies
 
 
+@pytest.mark.parametrize(("longest", "discount"), [(None, 0.995), (1000, 0.995), (25, 0.96), (1, 0.95)])
+def test_the_discount_looks_no_further_than_an_episode_lasts(longest, discount):
+    assert resolve(PPO(), SPEC, True, 10**6, longest).discount == pytest.approx(discount)
+    assert resolve(PPO(discount=0.5), SPEC, True, 10**6, longest).discount == 0.5
+
+
 def test_huge_observations_get_a_rollout_that_fits_in_memory():
     assert resolve(PPO(), BehaviorSpec.of(16_384, 1), True, 10**9).rollout_steps == 1024

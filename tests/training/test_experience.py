@@ -63,6 +63,64 @@ def test_advantages_stop_at_the_end_of_an_episode(truncated, expected, afterward
     assert targets(table.take(3)[0])[0][:2] == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize(("by", "target"), [("decision", 21), ("time", 17.58)])
+def test_a_gap_of_three_ticks_is_discounted_once_or_three_times(by, target):
+    batch = record(step(decisions([0])), step(decisions([0], 20, reward=3, elapsed=3))).take(1)[0]
+    algorithm = PPO(discount=0.9, discount_by=by)
+    _, returns = algorithm.targets(ObservedValue(), batch.padded(SPEC, 1), np.ones(1, bool))
+    assert returns.tolist() == pytest.approx([target], abs=1e-4)
+
+
+def test_lambda_is_per_decision_even_when_the_discount_is_by_time():
+    table = record(*(step(decisions([0], reward=reward, elapsed=2)) for reward in (0, 0, 100)))
+    algorithm = PPO(discount=0.9, discount_by="time", gae_lambda=0.5)
+    advantage, _ = algorithm.targets(ObservedValue(), table.take(2)[0].padded(SPEC, 2), np.ones(2, bool))
+    assert advantage.tolist() == pytest.approx([0.81 * 0.5 * 100, 100], abs=1e-4)
+
+
+def test_own_and_group_rewards_are_stored_apart_and_learnt_together():
+    table = record(step(decisions([0], group_reward=9)), step(ending=endings([0], reward=1, group_reward=2)))
+    batch = table.take(1)[0]
+    assert (batch.reward.tolist(), batch.group_reward.tolist()) == ([1], [2])
+    assert targets(batch)[1] == pytest.approx([3])
+    # The next decision takes the same row of the table.
+    table.observe(step(decisions([0])))
+    table.observe(step(ending=endings([0])))
+    assert table.take(1)[0].group_reward.tolist() == [0]
+
+
+def test_reward_before_the_first_decision_goes_to_no_action_and_after_the_last_to_that_one():
+    table = record(
+        step(decisions([0], reward=5)),
+        step(decisions([0], reward=7), endings([0], reward=-1)),
+        step(ending=endings([0])),
+    )
+    assert table.take(2)[0].reward.tolist() == [-1, 0]
+
+
+def test_the_order_of_a_batch_changes_no_trajectory():
+    def trajectories(rng):
+        table = Experience(SPEC)
+        for tick in range(12):
+            # Slot 2 is taken by a newcomer every fourth tick, and on every fifth nobody decides.
+            slots = rng.permutation([0, 1, 2] if tick % 5 else []).astype(int)
+            ended = endings([2], reward=50) if tick % 4 == 3 else None
+            table.observe(step(decisions(slots, 100 * slots + tick, reward=slots + tick), ended))
+        batch = table.take(table.closed)[0]
+        seen = batch.obs["obs"][:, 0]
+        return sorted(zip(seen, batch.reward, np.where(batch.terminated, -1, seen[batch.next]), strict=False))
+
+    first = trajectories(np.random.default_rng(0))
+    assert first == trajectories(np.random.default_rng(1))
+    assert [row for row in first if 200 < row[0] < 207] == [
+        (201, 4, 202),
+        (202, 50, -1),
+        (203, 6, 204),
+        (204, 8, 206),
+        (206, 50, -1),
+    ]
+
+
 def test_a_full_rollout_bootstraps_like_a_time_limit():
     table = record(*(step(decisions([0], value, reward=1)) for value in (1, 2, 10)))
     assert targets(table.take(2)[0])[0] == pytest.approx([5.4, 8], abs=1e-4)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from probes import Delayed, Endless, Masked, Matching, Patient, Probe, Signed
+from probes import SETTINGS, Delayed, Endless, Masked, Matching, Patient, Probe, Signed, Slow, same_weights
 
 
 def values(trainee, *obs):
@@ -18,6 +18,21 @@ def test_values_follow_the_observation_at_any_scale_of_reward(scale):
 
 def test_a_later_reward_is_discounted_per_decision():
     assert values(Delayed().train(), 0, 1, 2) == pytest.approx([0.81, 0.9, 1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("by", "elapsed", "gap"),
+    [("decision", 3, 0.9), ("time", 3, 0.729), ("time", 0.5, 0.9487), ("time", 0, 1)],
+)
+def test_the_true_value_is_learnt_per_decision_or_by_time(by, elapsed, gap):
+    trainee = Slow(elapsed).train(settings=SETTINGS.model_copy(update={"discount_by": by}))
+    assert values(trainee, 0, 1, 2) == pytest.approx([gap**2, gap, 1], abs=0.01)
+
+
+def test_a_groups_reward_teaches_what_the_same_reward_of_ones_own_would():
+    probe = Matching()
+    probe.shared = True
+    assert same_weights(*(each.train(steps=1000).learner.get_weights() for each in (probe, Matching())))
 
 
 def test_a_time_limit_is_no_real_ending():

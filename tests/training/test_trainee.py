@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from probes import SETTINGS, SPEC, Matching, Probe, decisions, endings, same_weights, step
 
-from sandlot.core.errors import NonFiniteError, SettingsError
+from sandlot.core.errors import NonFiniteError, SettingsError, WorldError
 from sandlot.learning.learner import Learner
 from sandlot.learning.ppo import PPO
 from sandlot.training.trainee import Trainee
@@ -82,6 +82,13 @@ def test_an_algorithm_that_would_ignore_group_rewards_refuses_them(news):
     trainee.act(step(decisions([3])))
     with pytest.raises(SettingsError, match="earned group reward 2, which Selfish would ignore"):
         trainee.act(news)
+
+
+def test_a_clock_that_runs_backwards_is_refused_when_discounting_by_time():
+    trainee = Trainee(Learner(SETTINGS.model_copy(update={"discount_by": "time"}), SPEC), steps=1024)
+    trainee.act(step(decisions(ROLLOUT)))
+    with pytest.raises(WorldError, match="between two decisions was -2"):
+        trainee.act(step(decisions(ROLLOUT, elapsed=-2)))
 
 
 def test_an_overflowing_update_names_its_step(trainee):

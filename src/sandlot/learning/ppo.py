@@ -23,6 +23,7 @@ from sandlot.learning.networks import MLP, Activation, Inputs, Observations
 from sandlot.learning.optimizers import Optimizer, Positive
 
 Weight = Annotated[Number, Field(ge=0)]
+USUAL_DISCOUNT = 0.995
 
 
 class ActorCritic(Model):
@@ -45,6 +46,22 @@ class ActorCritic(Model):
         """Return the expected discounted reward [B], in the environment's own units."""
         return self.returns.denormalize(self.score(obs))
 
+    def including_returns(self, returns: jax.Array, valid: jax.Array) -> Self:
+        """Move the statistics, and the critic's last layer so that no value moves (van Hasselt et al., 2016).
+
+        Otherwise a wider spread would stretch every value, which widens the next returns, and so on.
+        """
+        old, new = self.returns, self.returns.including(returns, valid)
+        # Before the first update there is no scale to keep.
+        stretch = jnp.where(old.count > 0, old.deviation / new.deviation, 1)
+        shift = jnp.where(old.count > 0, new.normalize(old.mean), 0)
+        last = self.critic.layers[-1]
+        return eqx.tree_at(
+            lambda model: (model.returns, model.critic.layers[-1].weight, model.critic.layers[-1].bias),
+            self,
+            (new, stretch * last.weight, stretch * last.bias + shift),
+        )
+
 
 class Targets(NamedTuple):
     """What the loss needs to know about each decision, besides the batch. All are [B]."""
@@ -55,7 +72,7 @@ class Targets(NamedTuple):
 
 
 class PPO(Algorithm):
-    """`train` chooses the first six settings, if left at None, from the spaces, the budget and the world."""
+    """`train` chooses the first seven settings, where None, from the spaces, the budget and the world."""
 
     uses_group_rewards: ClassVar[bool] = True
 
@@ -72,11 +89,11 @@ class PPO(Algorithm):
     """The first spread of continuous actions, whose bounds are -1 and 1."""
     entropy_weight: Weight | None = None
     """Of the bonus for exploring, which a continuous action earns up to a spread of 1."""
-    activation: Activation = "relu"
-    discount: Share = 0.995
+    discount: Share | None = None
     """What a reward is worth, one decision or one unit of time later (gamma)."""
     discount_by: Literal["decision", "time"] = "decision"
     """Time is in ticks, or on the arena's own clock. It makes a slow action cost more than a quick one."""
+    activation: Activation = "relu"
     gae_lambda: Share = 0.95
     """0 trusts the critic after one decision; 1 only at the end of the rollout. Always per decision."""
     clip_range: Positive = 0.2
@@ -137,7 +154,9 @@ class PPO(Algorithm):
         """Return each decision's advantage and return, both [B]."""
         # Small chunks fit the CPU's cache. Where minibatches are large, two threads share each chunk.
         value = _values(model, batch, min(max(256, self.gradient_rows), 2048))
-        discount = jnp.float32(self.discount) ** (batch.elapsed if self.discount_by == "time" else 1)
+        discount = jnp.float32(USUAL_DISCOUNT if self.discount is None else self.discount)
+        if self.discount_by == "time":
+            discount **= batch.elapsed
         discount = jnp.where(batch.terminated, 0, discount)
         # Each member learns by itself, as if the group's reward were its own (independent PPO).
         reward = batch.reward + batch.group_reward
@@ -187,7 +206,7 @@ class PPO(Algorithm):
         spread = Moments.start().including(advantage, valid)
         scale = spread.deviation
         if self.normalize_rewards:
-            model = replace(model, returns=model.returns.including(returns, valid))
+            model = model.including_returns(returns, valid)
             # Once a task is solved, advantages are the critic's noise. At full size they would undo it.
             scale = jnp.maximum(scale, 0.1 * model.returns.deviation)
         targets = Targets((advantage - spread.mean) / scale, model.returns.normalize(returns), valid)

@@ -66,7 +66,8 @@ class Program:
                 return lambda: cached
 
         lowered = self._lower(args)
-        name = _hash(context, lowered.as_text())
+        # The text leaves out the arguments that go unused, but loading needs the same ones.
+        name = _hash(context, inputs, shapes, lowered.as_text())
 
         def build() -> Callable[..., Any]:
             compiled = self._load(name, inputs, lowered.out_tree)

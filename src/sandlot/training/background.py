@@ -72,7 +72,7 @@ class BackgroundTrainee(Trainee):
         worker.submit(learner.prepare_update(self.rollout_steps))
 
     def update(self, batch: Batch, progress: float, step: int) -> None:
-        due = self._answered + self.rollout_steps // 2
+        due = self._answered + self.rollout_steps // 4
         self._pending.append((due, self._worker.submit(self._learn, batch, progress, step)))
 
     def explore(self, decisions: Reports) -> tuple[Actions, np.ndarray]:

@@ -4,7 +4,7 @@ import math
 
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.networks import Inputs
-from sandlot.learning.ppo import PPO
+from sandlot.learning.ppo import PPO, USUAL_DISCOUNT
 from sandlot.training.census import Census
 
 
@@ -29,8 +29,10 @@ def default_copies(compiled: bool, census: Census, steps: int, algorithm: PPO) -
     return max(1, math.floor(copies))
 
 
-def resolve(algorithm: PPO, spec: BehaviorSpec, compiled: bool, steps: int) -> PPO:
-    """Return `algorithm` with every open setting filled in."""
+def resolve(
+    algorithm: PPO, spec: BehaviorSpec, compiled: bool, steps: int, longest_episode: int | None = None
+) -> PPO:
+    """Return `algorithm` with every open setting filled in. `longest_episode` is in decisions."""
     inputs = Inputs.of(spec.observations, normalize=False).size
     rollout_steps = _rollout_steps(algorithm, compiled, steps, inputs)
     width = 64 if inputs <= 32 else 128
@@ -43,9 +45,17 @@ def resolve(algorithm: PPO, spec: BehaviorSpec, compiled: bool, steps: int) -> P
         "initial_std": max(1.0, 2 / math.sqrt(spec.continuous_size)) if spec.continuous_size else 1.0,
         # Left alone, a spread can shrink before the best way through the task has been found.
         "entropy_weight": 0.01 / spec.continuous_size if spec.continuous_size else 0.0,
+        "discount": _discount(longest_episode if algorithm.discount_by == "decision" else None),
     }
     still_open = {name: value for name, value in chosen.items() if getattr(algorithm, name) is None}
     return algorithm.model_copy(update=still_open)
+
+
+def _discount(longest_episode: int | None) -> float:
+    """Look no further ahead than an episode lasts: beyond that, a critic learns only from its own guesses."""
+    return (
+        USUAL_DISCOUNT if longest_episode is None else min(USUAL_DISCOUNT, 1 - 1 / max(longest_episode, 20))
+    )
 
 
 def _rollout_steps(algorithm: PPO, compiled: bool, steps: int, inputs: int = 1) -> int:

@@ -182,7 +182,11 @@ class Epochs:
 
     def _play(self, learners: Mapping[str, Learner], episodes: int, purpose: str) -> Evaluation:
         def actor_for(env: Environment, name: str) -> Actor:
-            return learners[name] if name in learners else self.roster.stand_in(env, name, self.plan)
+            return (
+                learners[name]
+                if name in learners
+                else self.roster.stand_in(env, name, self.target, self.plan)
+            )
 
         seed, max_steps = derive(self.plan.seed, purpose), self.plan.eval_max_steps
         return play(

@@ -58,7 +58,7 @@ class Trainer:
         refuse_while_importing()
         self._settings = RunSettings(steps=steps, seed=seed, device=device)
         self._save_every = _Saving(save_every=save_every).save_every
-        self._roster = Roster(algorithm, self._settings, {})
+        self._roster = Roster(algorithm, self._settings)
         self._out, self._force = None if out is None else Path(out).expanduser().resolve(), force
         if self._out:
             check_out(self._out, force)
@@ -94,7 +94,7 @@ class Trainer:
         return self._folder.path if self._folder else self._out
 
     def actor_for(self, name: str, spec: BehaviorSpec, model: Any = None) -> Actor | None:
-        """Take on a behaviour. None leaves it to `model`, the academy's own policy for it, or its heuristic."""
+        """Take on a behaviour. None leaves it to `model`, the academy's policy, or to its heuristic."""
         if self._closed or name in self._seen:
             raise SettingsError("A Trainer serves one Academy, once. Make a new one.")
         self._seen.append(name)
@@ -142,7 +142,6 @@ class Trainer:
     def _new_learner(self, name: str, spec: BehaviorSpec, model: Learner | None) -> Learner:
         algorithm = self._roster.named.get(name, self._roster.default)
         if model is not None:
-            check_fit(name, model, spec)
             algorithm = _continuing(algorithm, model.algorithm)
         algorithm = defaults.resolve(algorithm, spec, False, self._settings.steps or USUAL_STEPS)
         seed = derive(self._settings.seed or 0, f"learner {name}")

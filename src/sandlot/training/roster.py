@@ -19,17 +19,14 @@ from sandlot.training.fixed import HEURISTIC, check_fit, fixed_actor, fixed_by, 
 from sandlot.training.run import Checkpoint, algorithms_of
 from sandlot.training.seeds import derive
 from sandlot.training.settings import Plan, RunSettings, driver_settings, merged
+from sandlot.training.targets import Target
 from sandlot.training.trainee import Trainee
 
 
 class Roster:
-    """Says what each behaviour is to be driven by. `given` is the `algorithm` argument of `train`.
+    """Says what each behaviour is to be driven by. `given` is the `algorithm` argument of `train`."""
 
-    `shares` holds the part of all decisions that each behaviour can expect, where the target tells.
-    """
-
-    def __init__(self, given: Any, settings: RunSettings, shares: Mapping[str, float]) -> None:
-        self._shares = shares
+    def __init__(self, given: Any, settings: RunSettings) -> None:
         self._device = settings.device
         self._paths: dict[str, str] = {}  # of the runs that fixed policies came from
         self.named: dict[str, Any] = {}
@@ -72,7 +69,7 @@ class Roster:
         if behaviors and all(name in self.fixed or name in fixed_by(env) for name in behaviors):
             raise SettingsError("Every behaviour has a fixed policy, so there is nothing to train.")
 
-    def build(self, env: Environment, name: str, plan: Plan) -> Behavior:
+    def build(self, env: Environment, name: str, target: Target, plan: Plan) -> Behavior:
         """Set a behaviour up, when it is first seen."""
         if name in self.fixed_learners:
             check_fit(name, self.fixed_learners[name], env.behaviors[name])
@@ -81,12 +78,14 @@ class Roster:
                 f"{name} is set up for training, but its behavior_type fixes how it plays. Leave one out."
             )
         actor = fixed_actor(env, name, self.fixed.get(name))
-        return Behavior(Trainee(self._new_learner(env, name, plan), plan.steps) if actor is None else actor)
+        return Behavior(
+            Trainee(self._new_learner(env, name, target, plan), plan.steps) if actor is None else actor
+        )
 
-    def stand_in(self, env: Environment, name: str, plan: Plan) -> Actor:
+    def stand_in(self, env: Environment, name: str, target: Target, plan: Plan) -> Actor:
         """Return an actor for evaluation where there is no learner: a fixed one of its own, or a novice."""
         actor = fixed_actor(env, name, deepcopy(self.fixed.get(name)))
-        return self._new_learner(env, name, plan) if actor is None else actor
+        return self._new_learner(env, name, target, plan) if actor is None else actor
 
     def as_settings(self, learners: Mapping[str, Learner], folder: Path) -> dict[str, Any]:
         """Return the settings that give these drivers again. The run in `folder` keeps the fixed learners."""
@@ -94,11 +93,12 @@ class Roster:
         fixed = {name: self._paths.get(name, str(folder)) for name in self.fixed_learners}
         return driver_settings(algorithms, fixed | dict.fromkeys(self.heuristic, HEURISTIC))
 
-    def _new_learner(self, env: Environment, name: str, plan: Plan) -> Learner:
-        shares = {k: v for k, v in self._shares.items() if k not in self.fixed and k not in fixed_by(env)}
+    def _new_learner(self, env: Environment, name: str, target: Target, plan: Plan) -> Learner:
+        shares = {k: v for k, v in target.shares.items() if k not in self.fixed and k not in fixed_by(env)}
         share = shares[name] / sum(shares.values()) if shares.get(name) else 1
         spec, steps = env.behaviors[name], math.ceil(plan.steps * share)
-        algorithm = defaults.resolve(self.named.get(name, self.default), spec, plan.compiled, steps)
+        algorithm = self.named.get(name, self.default)
+        algorithm = defaults.resolve(algorithm, spec, plan.compiled, steps, target.source.longest_episode)
         return Learner(algorithm, spec, derive(plan.seed, f"learner {name}"), plan.device)
 
     def _read(self, name: str, value: Any, where: str) -> Any:

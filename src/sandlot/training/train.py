@@ -94,7 +94,7 @@ def _train(
     from sandlot.training.loop import Loop
     from sandlot.training.roster import Roster
 
-    roster = Roster(algorithm, asked, target.shares)
+    roster = Roster(algorithm, asked)
     plan = _plan(asked, seed, target, roster)
     with target.open(plan.copies, derive(seed, "training")) as env:
         if asked.copies not in (None, env.copies):
@@ -103,7 +103,7 @@ def _train(
             )
         cap = asked.eval_max_steps or target.at_least_an_episode(plan.eval_max_steps)
         plan = plan.model_copy(update={"copies": env.copies, "eval_max_steps": cap})
-        loop = Loop(env, plan.steps, lambda name: roster.build(env, name, plan))
+        loop = Loop(env, plan.steps, lambda name: roster.build(env, name, target, plan))
         names = {*env.behaviors, *target.behavior_names}
         roster.check_names(names)
         roster.check_something_learns(env, names)
