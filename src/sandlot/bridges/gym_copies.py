@@ -24,6 +24,7 @@ class GymCopies:
     def __init__(self, envs: Sequence[gymnasium.Env], builder: StepBuilder, seed: int, owned: bool) -> None:
         self.behaviors = {BEHAVIOR: builder.spec}
         self.copies = len(envs)
+        self.render_fps = envs[0].metadata.get("render_fps")
         self._envs = envs
         self._builder = builder
         self._seed = seed

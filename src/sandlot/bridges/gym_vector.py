@@ -19,6 +19,7 @@ class GymVector:
     def __init__(self, env: VectorEnv, builder: StepBuilder, seed: int, owned: bool) -> None:
         self.behaviors = {BEHAVIOR: builder.spec}
         self.copies = env.num_envs
+        self.render_fps = env.metadata.get("render_fps")
         self._env = env
         self._mode = declared_mode(env)
         self._builder = builder

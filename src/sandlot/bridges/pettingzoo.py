@@ -66,6 +66,7 @@ class ZooCopies:
     ) -> None:
         self.behaviors: dict[str, BehaviorSpec] = {}
         self.copies = len(envs)
+        self.render_fps = getattr(envs[0], "metadata", {}).get("render_fps")
         self._first = envs[0]
         self._cast = cast
         self._info_masks = info_masks
