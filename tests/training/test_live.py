@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gym_envs import SMALL, metrics, same_weights
 
@@ -248,3 +249,9 @@ def test_the_pygame_enemies_learn_to_hunt_within_a_minute_of_play(monkeypatch):
         for policy in (untrained, academy.trainer.path)
     )
     assert before <= 5 and after >= 30
+
+
+def test_the_example_in_the_docs_learns():
+    page = (Path(__file__).parents[2] / "docs" / "games.md").read_text(encoding="utf-8")
+    exec(page.split("```python\n")[1].split("```")[0], {})
+    assert np.sign(sandlot.load("runs/enemy").predict([[-0.5], [0.5]])[:, 0]).tolist() == [1, -1]

@@ -153,7 +153,7 @@ class Learner:
     def start_from(self, other: "Learner") -> None:
         """Take the weights and the optimizer's state of a learner that has the same networks."""
         weights = self._adopt(other._weights, self._weights)
-        if jax.tree.structure(self._template) != jax.tree.structure(other._template):
+        if len({jax.tree.structure(each._template) for each in (self, other)}) > 1:
             raise SpaceError(
                 "The weights do not fit: the networks differ in their activation or their spaces."
             )

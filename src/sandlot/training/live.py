@@ -56,7 +56,8 @@ class Trainer:
         device: str | None = None,
     ) -> None:
         refuse_while_importing()
-        self._settings = RunSettings(steps=steps, seed=seed, device=device)
+        asked: dict[str, Any] = {"steps": steps, "seed": seed, "device": device}
+        self._settings = RunSettings(**asked)
         self._save_every = _Saving(save_every=save_every).save_every
         self._roster = Roster(algorithm, self._settings)
         self._out, self._force = None if out is None else Path(out).expanduser().resolve(), force
