@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sandlot import Academy, Agent, Agents, Arena, GridSensor, RaySensor, SandlotError, Shapes
 
@@ -73,6 +75,16 @@ def test_a_ray_follows_the_pose_and_its_own_angle():
     assert ray(food, pose=(1, 2, math.pi / 2)) == pytest.approx([1, 0, 0, 0.4])
     assert ray(food, pose=(1, 2, math.pi), angle=-math.pi / 2) == pytest.approx([1, 0, 0, 0.4])
     assert ray(food, pose=(1, 2, math.pi), angle=math.pi / 2) == MISS
+
+
+@given(st.floats(-1.0, 1.0))
+def test_rounding_decides_neither_ties_nor_what_a_touched_wall_shows(heading):
+    wall, goal = ("line", 0.7, -9.1, 0.7, 7.3, "b"), ("line", 0.7, -2.3, 0.7, 2.9, "a")
+    assert ray(wall, goal, pose=(0.1, 0.2, heading))[:2] == [1, 0]
+    assert ray(wall, pose=(0.7, 0.2, heading)) == MISS
+    block = ("rect", 0.9, 0.0, 0.4, 5.0, "a")
+    assert ray(block, pose=(0.7, 0.2, heading)) == pytest.approx([1, 0, 0, 0])
+    assert ray(block, pose=(0.7, 0.2, heading + math.pi)) == MISS
 
 
 def test_a_thick_ray_is_a_strip():

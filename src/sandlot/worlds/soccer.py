@@ -29,7 +29,9 @@ class Player(Agent):
     def collect_observations(self, sensor: VectorSensor) -> None:
         pitch, forward = self.arena, self.forward
         sensor.add(forward * self.x, forward * self.y)
-        sensor.add(forward * (pitch.ball_x - self.x), forward * (pitch.ball_y - self.y))
+        dx, dy = forward * (pitch.ball_x - self.x), forward * (pitch.ball_y - self.y)
+        gap = math.sqrt(dx * dx + dy * dy) + RADIUS
+        sensor.add(dx / gap, dy / gap, gap)
         sensor.add(forward * pitch.ball_dx / KICK, forward * pitch.ball_dy / KICK)
         for flip in (1, 2, 3):  # its teammate, then the opponents
             other = pitch.players[self.index ^ flip]

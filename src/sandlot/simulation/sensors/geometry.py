@@ -35,13 +35,13 @@ def half_height(form: Form) -> float:
     return along if is_circle(form) else along * abs(sin) + across * abs(cos)
 
 
-def holds_origin(x: float, y: float, form: Form) -> bool:
-    """Whether (0, 0) lies inside a shape at (x, y), and not on its edge."""
+def holds_origin(x: float, y: float, form: Form, depth: float) -> bool:
+    """Whether (0, 0) lies more than `depth` inside a shape at (x, y)."""
     cos, sin, along, across = form
     if is_circle(form):
-        return x * x + y * y < along * along
+        return x * x + y * y < along * (along - 2.0 * depth)
     x, y = turned(x, y, cos, sin)
-    return abs(x) < along and abs(y) < across
+    return abs(x) < along - depth and abs(y) < across - depth
 
 
 def left_end(x: float, y: float, form: Form, half: float) -> float:

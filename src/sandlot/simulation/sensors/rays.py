@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from sandlot.simulation.agent import Agent
 
 MAX_RAYS = 3600
+_SLACK = 1e-9  # of the length. Rounding must not decide ties, or what an agent sees when it touches a wall
 _RADIANS = " Angles are in radians, as from math.radians(degrees)."
 
 
@@ -75,9 +76,9 @@ class RaySensor(ShapeSensor):
         self._look(agent, float(x), float(y), float(heading))
 
     def _see(self, x: float, y: float, form: Form, place: int) -> None:
-        if holds_origin(x, y, form):
+        directions, half, slack = self._directions, self._half, _SLACK * self.length
+        if holds_origin(x, y, form, slack):
             return
-        directions, half = self._directions, self._half
         for ray in range(len(directions)):
             cos, sin = directions[ray, 0], directions[ray, 1]
             ahead, beside = turned(x, y, cos, sin)
@@ -85,22 +86,22 @@ class RaySensor(ShapeSensor):
             facing = axis_x, axis_y, form[2], form[3]
             if abs(beside) <= half_height(facing) + half:
                 distance = left_end(ahead, beside, facing, half)
-                if distance > 0.0 or right_end(ahead, beside, facing, half) > 0.0:
+                if distance > slack or right_end(ahead, beside, facing, half) > slack:
                     self._hit(ray, max(distance, 0.0) / self.length, place)
 
     def _hit(self, ray: int, share: float, place: int) -> None:
         """Keep the nearer hit. A tie goes to the earlier tag, so the order of the shapes does not matter."""
         values, start, untagged = self.values, ray * self._width, self._width - 2
         nearest = values[start + untagged + 1]
-        if share > nearest:
+        if share > nearest + _SLACK:
             return
-        if share == nearest:
+        if share > nearest - _SLACK:
             for earlier in range(place):
                 if values[start + earlier] == 1.0:
                     return
         for each in range(untagged):
             values[start + each] = 1.0 if each == place else 0.0
-        values[start + untagged], values[start + untagged + 1] = 0.0, share
+        values[start + untagged], values[start + untagged + 1] = 0.0, min(share, nearest)
 
     # What the rays saw at the last decision, for heuristics and other hooks
 
