@@ -7,6 +7,7 @@ fixes the result, and a game that outruns its learner waits for it and piles not
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from sandlot.training.trainee import Trainee
 # No update is due until one of these has passed. At 60 frames a second, that leaves time to compile it.
 WARM_UP_CALLS, WARM_UP_STEPS, WARM_UP_SHARE = 300, 2**14, 0.1
 SMALLEST_CHUNK = 16
+HEAD_START = 0.004  # seconds
 
 
 class Worker:
@@ -28,6 +30,7 @@ class Worker:
         self.error: BaseException | None = None
         self.error_raised = False
         self._thread = ThreadPoolExecutor(1, "sandlot-learning")
+        self._awaited = Event()
         self._last: Future[Any] | None = None
 
     def submit(self, job: Callable[..., Any], *args: Any) -> Future[Any]:
@@ -40,15 +43,23 @@ class Worker:
             self.error_raised = True
             raise self.error
 
-    def wait(self) -> None:
-        if self._last:
-            self._last.result()
+    def wait(self, job: Future[Any] | None = None) -> Any:
+        """Return the result of a job, by default the last."""
+        job = job or self._last
+        self._awaited.set()
+        try:
+            return job.result() if job else None
+        finally:
+            self._awaited.clear()
 
     def close(self) -> None:
         """Finish the jobs, and end the thread."""
+        self._awaited.set()
         self._thread.shutdown()
 
     def _run(self, job: Callable[..., Any], *args: Any) -> Any:
+        # Let the frame that sent the job end first, or it might lose its core or the interpreter's lock.
+        self._awaited.wait(HEAD_START)
         try:
             return job(*args) if self.error is None else None
         except BaseException as error:
@@ -101,7 +112,7 @@ class BackgroundTrainee(Trainee):
         if self._calls < WARM_UP_CALLS and self._answered < min(WARM_UP_STEPS, WARM_UP_SHARE * self.budget):
             return
         while self._pending and self._pending[0][0] <= self._answered:
-            updated = self._pending.popleft()[1].result()
+            updated = self._worker.wait(self._pending.popleft()[1])
             self._worker.check()
             self._acting = updated
 
