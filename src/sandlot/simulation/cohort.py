@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,7 +31,6 @@ _ALIKE = (
 )
 
 
-_ALL = slice(None)
 _APART = "Give each kind its own behavior_name."
 
 
@@ -140,7 +139,7 @@ class Cohort:
             Actions(*(covering(table, slots) for table in each)) for each in (self._last, self._given)
         )
         self._allowed = covering(self._allowed, slots, True)
-        self._places = covering(self._places.T, slots).T
+        self._places = np.ascontiguousarray(covering(self._places.T, slots).T)
         self._no_rewards = covering(self._no_rewards, slots)
         self.by_heuristic = self._outboxes[0].by_heuristic = covering(self.by_heuristic, slots)
         for slot, agent in self.agents.items():
@@ -187,7 +186,7 @@ class Cohort:
         slot = asked.slots.take()
         # A full batch needs no gathering.
         self._everybody = slot if self.in_order and len(slot) == len(self._allowed) else None
-        columns = self._take_columns(asked, slot, self._rows(slot))
+        columns = self._take_columns(asked, slot)
         step = Step(endings, Reports(slot, observations.take(asked, slot, False), *columns))
         if self.writers:
             self.writers.observe(self.name, self.spec, step, self.fates)
@@ -195,7 +194,7 @@ class Cohort:
 
     def _take_endings(self, outbox: Any, observations: Observations) -> Endings:
         slot, kinds, self.fates = outbox.slots.take(), outbox.kinds.take(), outbox.fates.take()
-        obs, columns = observations.take(outbox, slot, True), self._take_columns(outbox, slot, slot)
+        obs, columns = observations.take(outbox, slot, True), self._take_columns(outbox, slot)
         endings = Endings(
             slot, obs, *columns, kinds != TERMINATED, kinds != ABANDONED, outbox.outcomes.take()
         )
@@ -203,7 +202,7 @@ class Cohort:
             self._no_endings = endings
         return endings
 
-    def _take_columns(self, outbox: Any, slot: np.ndarray, rows: Any) -> tuple[Any, ...]:
+    def _take_columns(self, outbox: Any, slot: np.ndarray) -> tuple[Any, ...]:
         count = len(slot)
         mask = outbox.masks.take().reshape(count, self._starts[-1]) if outbox.masked else None
         group_reward, elapsed = self._no_rewards[:count], outbox.elapsed.take()
@@ -216,11 +215,8 @@ class Cohort:
                         f"The arena's `time` changed by {wrong[0]} between two decisions of {self.name}. "
                         "Within an agent's episode it must be finite, and never go back."
                     )
-        places = self._places if rows is _ALL else self._places.take(rows, axis=1)
+        places = self._places if slot is self._everybody else self._places.take(slot, axis=1)
         return mask, outbox.rewards.take(), group_reward, elapsed, places[0], places[1], places[2]
-
-    def _rows(self, slots: np.ndarray) -> Any:
-        return _ALL if slots is self._everybody else slots
 
     # Actions
 
@@ -230,22 +226,33 @@ class Cohort:
 
     def apply(self, slots: np.ndarray, actions: Actions) -> None:
         """Check the answers to some decisions, and hand them to their agents."""
-        (continuous, discrete), last, given, rows = actions, self._last, self._given, self._rows(slots)
+        (continuous, discrete), last, given = actions, self._last, self._given
         if last.continuous.shape[1]:
             self._check_shape(continuous, (len(slots), last.continuous.shape[1]))
-            if not np.isfinite(continuous).all():
-                raise NonFiniteError(self._blame(slots, continuous, ~np.isfinite(continuous), "finite"))
-            last.continuous[rows] = given.continuous[rows] = continuous.clip(-1.0, 1.0)
+            if np.count_nonzero(finite := np.isfinite(continuous)) < finite.size:
+                raise NonFiniteError(self._blame(slots, continuous, ~finite, "finite"))
+            clipped = np.maximum(continuous, -1.0, dtype=np.float64, order="C")
+            self._store(np.minimum(clipped, 1.0, out=clipped), slots, last.continuous, given.continuous)
         if self.branches:
             self._check_shape(discrete, (len(slots), len(self.branches)))
             if discrete.dtype.kind not in "iu":
                 raise SpaceError(f"{self.name} needs whole numbers as choices, but got {discrete.dtype}.")
-            outside = discrete.astype(np.uint64) >= self._limits  # a negative one becomes too large
+            choices = discrete.astype(np.int64, order="C")
+            outside = choices.view(np.uint64) >= self._limits  # a negative one becomes too large
             if np.count_nonzero(outside):
                 raise SpaceError(self._blame(slots, discrete, outside, f"from 0 and below {self.branches}"))
-            last.discrete[rows] = given.discrete[rows] = discrete
+            self._store(choices, slots, last.discrete, given.discrete)
         if self.writers:
             self.writers.answer(self.name, self.spec, slots, last)
+
+    def _store(self, values: np.ndarray, slots: np.ndarray, *tables: np.ndarray) -> None:
+        if slots is self._everybody:
+            for table in tables:
+                table[:] = values
+        else:  # NumPy scatters narrow rows several times faster when each is one item
+            row = _row_type(values.shape[1])
+            for table in tables:
+                table.view(row).put(slots, values.view(row))
 
     def _check_shape(self, values: np.ndarray, expected: tuple[int, int]) -> None:
         if values.shape != expected:
@@ -255,6 +262,11 @@ class Cohort:
         row, index = np.argwhere(wrong)[0]
         value = values[row, index]
         return f"Agent {slots[row]} of {self.name} got {value} as action {index}. It must be {rule}."
+
+
+@cache
+def _row_type(width: int) -> np.dtype:
+    return np.dtype((np.void, 8 * width))
 
 
 def _settings(agent: Agent) -> list[Any]:
