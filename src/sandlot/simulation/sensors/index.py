@@ -15,6 +15,7 @@ from sandlot.simulation.sensors.geometry import (
 )
 
 _COPIES = 8  # cells grow until the average shape lies in about this many
+_CACHED = 2**17  # numbers that a processor keeps close at hand
 _GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0
 
 
@@ -33,6 +34,7 @@ class Index:
         self._size = 1.0
         self._buckets = 1
         self._stride = 1
+        self._fetched = 0.0  # stored only so that the reads are not optimised away
 
     def build(self, shapes: Column, size: float) -> None:
         """Index some records, in cells of at least this size."""
@@ -65,6 +67,8 @@ class Index:
             self._add_run(first, min(first + columns, self._buckets))
             if first + columns > self._buckets:
                 self._add_run(0, first + columns - self._buckets)
+        if len(self.records) > _CACHED:
+            self._fetch()
         return True
 
     def _cell(self, coordinate: float) -> int:
@@ -77,6 +81,14 @@ class Index:
     def _add_run(self, first: int, stop: int) -> None:
         self.runs.append(self._starts[first])
         self.runs.append(self._starts[stop])
+
+    def _fetch(self) -> None:
+        """Read through the runs with no branch on the data, so that their cache misses overlap."""
+        records, runs, total = self.records, self.runs, 0.0
+        for run in range(0, len(runs), 2):
+            for at in range(runs[run], runs[run + 1], RECORD):
+                total += records[at]
+        self._fetched = total
 
     def _cells_under(self, shapes: Column, at: int) -> float:
         """Roughly."""
