@@ -30,11 +30,15 @@ class Frames:
             with tempfile.TemporaryDirectory() as cache:
                 for state in ("cold", "warm"):
                     result = job.caching_in(cache).run()
-                    took = [1000 * seconds for seconds in result["seconds"]]
-                    p99 = sorted(took)[math.ceil(0.99 * len(took)) - 1]
-                    target = verdict(f"99% under {LIMIT:.2f}", p99 < LIMIT) if has_target else "none"
-                    figures = (result["updates"], statistics.median(took), p99, max(took[1:]), took[0])
-                    rows.append([name, state, *map(figure, figures), target])
+                    took, worked = ([1000 * x for x in result[key]] for key in ("seconds", "cpu_seconds"))
+                    figures = (statistics.median(took), _p99(took), _p99(worked), max(took[1:]), took[0])
+                    target = verdict(f"99% under {LIMIT:.2f}", _p99(took) < LIMIT) if has_target else "none"
+                    rows.append([name, state, str(result["updates"]), *map(figure, figures), target])
                     progress("  " + ", ".join(rows[-1]))
-        header = ("Game", "Cache", "Updates", "Median", "99th percentile", "Longest after the first", "First")
-        return table((*header, "Target"), rows)
+        # On a busy machine a frame also waits for a core, which its thread's CPU time leaves out.
+        times = ("Median", "p99", "p99 of CPU time", "Longest after the first", "First")
+        return table(("Game", "Cache", "Updates", *times, "Target"), rows)
+
+
+def _p99(values: list[float]) -> float:
+    return sorted(values)[math.ceil(0.99 * len(values)) - 1]

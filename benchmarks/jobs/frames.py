@@ -36,7 +36,7 @@ class Walker(Agent):
 
 def play(agents: int, uneven: bool, seconds: float) -> dict[str, Any]:
     """Time each `academy.step()`. If `uneven`, the share that decides sweeps from none to all and back."""
-    took = []
+    took, worked = [], []
     with (
         tempfile.TemporaryDirectory() as folder,
         Academy(trainer=Trainer(out=Path(folder, "run"))) as academy,
@@ -48,10 +48,11 @@ def play(agents: int, uneven: bool, seconds: float) -> dict[str, Any]:
             for agent in academy.agents if uneven else ():
                 if agent.rng.random() < abs(frame % 240 / 120 - 1):
                     agent.request_decision()
-            began = time.perf_counter()
+            began, busy = time.perf_counter(), time.thread_time()
             academy.step()
             ended = time.perf_counter()
             took.append(ended - began)
+            worked.append(time.thread_time() - busy)
             due = max(due + 1 / FRAMES_PER_SECOND, ended)
             time.sleep(due - ended)
-    return {"seconds": took, "updates": academy.trainer.updates}
+    return {"seconds": took, "cpu_seconds": worked, "updates": academy.trainer.updates}

@@ -34,6 +34,7 @@ class Epochs:
         self.judge = Judge(self._play, plan)
         self.epoch = 0
         self._clock = 0.0
+        loop.restart_timings()  # the first step was start-up
         self._evaluated_at = 0  # updates
         self._returns: dict[str, float | None] = {}
         self._group_returns: dict[str, float | None] = {}

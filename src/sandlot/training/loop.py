@@ -24,7 +24,7 @@ class Loop:
         self.decisions = 0
         """Those of fixed behaviours included."""
         self.calls = 0
-        self._acting = self._simulating = 0.0  # seconds
+        self.restart_timings()
         self._idle = 0  # calls since the last step
         self._build = build
         self._receive(env.reset())
@@ -55,6 +55,9 @@ class Loop:
             "deciding_seconds": self._acting - learning,
             "learning_seconds": learning - self.compile_seconds,
         }
+
+    def restart_timings(self) -> None:
+        self._acting = self._simulating = 0.0
 
     def run(self, until: int, seconds: float = float("inf")) -> None:
         """Go on until `steps` reaches `until`, or `seconds` have passed. Pausing changes no result."""
