@@ -84,3 +84,10 @@ def test_a_cache_that_the_user_gave_jax_is_used_instead(cache, tmp_path):
         jax.config.update("jax_compilation_cache_dir", before)
         reset_cache()
     assert not cache.exists()
+
+
+def test_programs_that_differ_only_in_an_unused_argument_are_kept_apart():
+    one = np.float32([1])
+    for arguments in ({"x": one}, {"x": one, "z": one}):
+        program = Program(lambda arguments: {"y": 2 * arguments["x"]}, choose_device("cpu", 0))
+        assert program(None, arguments)["y"].tolist() == [2]
