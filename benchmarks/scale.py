@@ -38,13 +38,10 @@ class Scale:
         return table(("World", "As", *(f"{n:,}" for n in AGENTS), "Dearest to cheapest", "Target"), rows)
 
     def _costs(self, world: str, agents: int, size: int, repeats: int) -> list[float]:
-        job, costs = _STEP.given(world=world, size=size, copies=agents // size), []
-        for seed in range(repeats):
-            result = job.given(seed=seed).run()
-            costs.append(1e9 / result["rate"])
-            progress(
-                f"  {world}, {agents:,} by {size:,}: {figure(costs[-1])} ns ({result['wall_seconds']:.0f} s)"
-            )
+        """The repeats share a process, since building a large crowd takes far longer than timing it."""
+        result = _STEP.given(world=world, size=size, copies=agents // size, repeats=repeats).run()
+        costs = [1e9 / rate for rate in result["rates"]]
+        progress(f"  {world}, {agents:,} by {size:,}: {spread(costs)} ns ({result['wall_seconds']:.0f} s)")
         return costs
 
 

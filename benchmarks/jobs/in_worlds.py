@@ -76,10 +76,8 @@ def score(name: str, copies: int, steps: int | None, seed: int) -> dict[str, flo
     """Train on a built-in world with the defaults, and score that beside random play and the heuristic."""
     with tempfile.TemporaryDirectory() as folder:
         run = sandlot.train(name, steps=steps, seed=seed, out=Path(folder, "run"), quiet=True)
-    world, rng = (
-        World(pkgutil.resolve_name(BUILT_IN[name]), True, heuristics=True),
-        np.random.default_rng(seed),
-    )
+    world = World(pkgutil.resolve_name(BUILT_IN[name]), compiled=True, heuristics=True)
+    rng = np.random.default_rng(seed)
     [behavior], policy = world.behavior_names, run.learner.actor()
     players = {
         "random": lambda env, step: random_actions(env.behaviors[behavior], step.decisions, rng),

@@ -1,12 +1,14 @@
 import functools
 import math
 import pkgutil
+import re
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pettingzoo
 import pytest
-from worlds_support import assert_same_play, both_modes, random_actions, rows
+from worlds_support import assert_same_play, both_modes, import_source, random_actions, rows
 
 from sandlot import Academy, Actions, Agents, Arena
 from sandlot.core.returns import Returns
@@ -81,7 +83,7 @@ def test_a_world_and_its_heuristic_compile_and_agree_with_python(name):
 
 @every_world
 def test_a_heuristic_beats_random_play_by_three_standard_errors(name):
-    copies = math.ceil(24 / world(name).agents_per_copy ** 0.7)
+    copies = 4 if world(name).agents_per_copy > 4 else 48
     scripted, random = (
         first_returns(Table(world(name), copies), by) for by in (Table.scripted, Table.random)
     )
@@ -292,11 +294,8 @@ def test_no_line_wraps_round_an_edge():
 
 
 def test_connect_four_plays_as_pettingzoos_does():
-    table, peer, openers = (
-        Table(world("connect_four", True)),
-        pettingzoo.make("aec", "classic/connect_four-v3"),
-        set(),
-    )
+    table, openers = Table(world("connect_four", True)), set()
+    peer = pettingzoo.make("aec", "classic/connect_four-v3")
     for _ in range(60):
         peer.reset()
         first = table.step.decisions.team[0]
@@ -323,3 +322,14 @@ def test_the_heuristic_takes_a_win_before_it_blocks_a_loss(moves, column):
 
 def test_a_key_for_a_full_column_is_passed_over():
     assert typed(after("000000"), "1", "7").discrete.tolist() == [[6]]
+
+
+def test_the_page_on_built_in_worlds_scores_each_and_its_variants_run(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "built-in.md").read_text()
+    assert set(re.findall(r"^\| `(\w+)`", page.partition("## Scores")[2], re.MULTILINE)) == set(BUILT_IN)
+    variants = import_source(tmp_path, re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    assert Table(World(variants.Remembering, False)).step.decisions.obs["obs"].shape == (1, 14)
+    academy = Academy(variants.Sparring, compiled=False)
+    for _ in range(42):
+        academy.step()
+    assert list(academy.returns["Player"]) == [-value for value in academy.returns["Rival"]] != []
