@@ -34,9 +34,7 @@ class Pusher(Agent):
     y: float
 
     def on_episode_begin(self) -> None:
-        self.x, self.y = self.rng.uniform(-1.0, 1.0), self.rng.uniform(-1.0, 1.0)
-        while max(abs(self.x - self.arena.block_x), abs(self.y - self.arena.block_y)) < TOUCH:
-            self.x, self.y = self.rng.uniform(-1.0, 1.0), self.rng.uniform(-1.0, 1.0)
+        self.x, self.y = self.rng.uniform(-1.0, -0.5), self.rng.uniform(-0.8, 0.8)
 
     def pose(self) -> tuple[float, float, float]:
         return self.x, self.y, 0.0
