@@ -135,7 +135,7 @@ class Stage(Arena):
             puppet.group.end_episode()
         elif command == GROUP_INTERRUPT:
             puppet.group.interrupt_episode()
-        elif command == SWAP:
+        elif command == SWAP and puppet.enabled:
             puppet.set_model("Puppet", Always(500 + self.clock))
 
 

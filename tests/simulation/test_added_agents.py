@@ -1,5 +1,7 @@
 """Agents that a game makes itself."""
 
+import copy
+import dataclasses
 import gc
 import weakref
 
@@ -179,3 +181,50 @@ def test_a_hook_cannot_step_its_academy():
     academy.add(Impatient())
     with pytest.raises(WorldError, match="call from a hook"):
         academy.step()
+
+
+def test_a_refused_agent_leaves_the_others_running():
+    academy = Academy()
+    first, odd = academy.add(Enemy("a", 1)), Enemy("b")
+    odd.near = EntitySensor(size=1, capacity=3)
+    with pytest.raises(WorldError, match="differ in sensors"):
+        academy.add(odd, group=0)
+    second = academy.add(Enemy("c", 2), group=0)
+    academy.step()
+    assert (academy.agents, first.pos[1], second.pos[1], len(second.group)) == ([first, second], 1, 2, 1)
+
+
+def test_initialize_may_change_an_added_agents_settings():
+    class Late(Resident):
+        def initialize(self):
+            self.discrete_branches = (100, 2)
+
+    assert Academy().add(Late()).last_action.discrete.shape == (2,)
+
+
+def test_a_dead_agent_has_no_hold_on_the_one_in_its_slot():
+    academy = Academy()
+    dead = academy.add(Enemy("a"))
+    dead.set_model("Enemy", Always(9))
+    academy.step()
+    dead.despawn()
+    academy.step()
+    heir = academy.add(Enemy("b", 4))
+    with pytest.raises(WorldError, match="is dead"):
+        dead.set_model("Enemy", Always(8))
+    academy.step()
+    assert heir.pos[1] == 4
+
+
+def test_a_dataclass_and_a_copy_of_one_can_be_added():
+    @dataclasses.dataclass
+    class Unit(Resident):
+        health: int
+        items: list = dataclasses.field(default_factory=list)
+
+    with pytest.raises(TypeError, match="health"):
+        Unit()
+    academy = Academy()
+    unit = academy.add(copy.deepcopy(Unit(5)))
+    academy.step()
+    assert (unit.health, unit.items, unit.step_count) == (5, [], 1)

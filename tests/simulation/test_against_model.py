@@ -115,7 +115,7 @@ class Model:
                 episode.request = max(episode.request, 2 if command == s.DECIDE else 1)
             case s.WIN | s.DRAW | s.STOP_ALL:
                 self.ending = max(self.ending, INTERRUPT if command == s.STOP_ALL else TERMINATE)
-            case s.SWAP if episode.steps:
+            case s.SWAP if episode.steps and person.enabled:
                 episode.ending = max(episode.ending, ABANDON)
             case s.DISABLE if person and person.enabled:
                 person.enabled, episode.ending = False, max(episode.ending, ABANDON)
@@ -132,7 +132,7 @@ class Model:
     def end_episodes(self):
         for slot, person in self.playing():
             episode, ending = person.episode, person.episode.ending
-            if ending != ABANDON:
+            if ending != ABANDON or (person.enabled and not person.returning):
                 ending = max(ending, self.ending, INTERRUPT * (episode.steps >= self.limit > 0))
             if ending:
                 self.report(person, episode.steps, ending == TERMINATE)

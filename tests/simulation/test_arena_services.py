@@ -164,3 +164,32 @@ def test_time_is_reported_by_phase_and_hook(compiled):
     assert 0.2 * timings["act"] < timings["Lone.on_action_received"] < timings["act"]
     assert 0 < timings["Lone.collect_observations"] < timings["observe"]
     assert academy.compiled == compiled and isinstance(academy.agents[0], Lone)
+
+
+def test_a_timed_hook_takes_keywords_and_defaults():
+    class Caller(Lone):
+        def on_action_received(self, action, bonus=2.0, *, extra=0.5):
+            self.add_reward(bonus + extra)
+
+    academy = Academy(Caller, compiled=False, timed=True)
+    academy.step()
+    academy.agents[0].on_action_received(action=None, extra=1.0)
+    assert academy.agents[0].cumulative_reward == 5.5
+
+
+def test_a_match_may_spawn_and_reward_before_it_sets_its_clock():
+    class Early(Office):
+        def on_episode_begin(self):
+            self.clerks.spawn()
+            self.groups[0].add_reward(3.0)
+            self.time = 0.0
+
+    rows = decisions(play(Early, False, steps=3, patience=9), "Clerk")[-3:]
+    assert [(row["elapsed"], row["group_reward"]) for row in rows] == [(0, 3), (0, 0), (0, 0)]
+
+
+def test_a_parameter_may_come_from_a_mixin():
+    class Tunable:
+        gain: float = parameter(0.5)
+
+    assert Academy(type("Tuned", (Tunable, Lone), {}), compiled=False).agents[0].gain == 0.5

@@ -162,7 +162,7 @@ def test_a_model_made_for_other_spaces_or_another_pace_is_named(caplog):
     model.spec = BehaviorSpec.of(2, branches=(100,), decision_period=5)
     academy.agents[0].set_model("Player", model)
     academy.step()
-    assert "decides every 1 ticks, but its policy was trained at every 5" in caplog.text
+    assert "has decision_period 1, but its policy was trained with 5" in caplog.text
     model = Always(1)
     model.spec = BehaviorSpec.of(3, branches=(100,))
     academy.agents[0].set_model("Player", model)
@@ -193,3 +193,121 @@ def test_wrong_arguments_are_refused():
         Academy(Player, compiled=False, trainer="yes")
     with pytest.raises(WorldError, match="Did you mean 'heuristic'"):
         Academy(type("Odd", (Player,), {"behavior_type": "heuristics"}), compiled=False)
+
+
+@both_modes
+def test_policies_may_name_behaviours_that_only_set_model_brings_about(compiled):
+    academy = Academy(Field, compiled=compiled, policies={"Veteran": Always(20), "Later": Always(13)})
+    academy.agents[0].set_model("Later")
+    assert choices(academy)[0] == 13
+
+
+def test_a_swap_does_not_cost_the_result_of_a_match_that_ends_in_that_tick():
+    academy = Academy(Player, compiled=False)
+    academy.step()
+    academy.arenas[0].end_episode(winner=0)
+    academy.agents[0].set_model("Player", Always(11))
+    assert choices(academy) == [11]
+    assert list(academy.returns["Player"]) == [1.0]
+
+
+@both_modes
+def test_the_model_of_one_who_died_disabled_is_not_inherited(compiled):
+    academy = Academy(Field, compiled=compiled, policies={"Veteran": Always(20)})
+    players = academy.arenas[0].players
+    players[0].set_model("Other", Always(12))
+    players[0].disable()
+    academy.step()
+    players[0].despawn()
+    with pytest.raises(WorldError, match="is dead"):
+        players[0].set_model("Other")
+    academy.arenas[0].end_episode()  # which fills the slot again
+    assert (choices(academy)[0], players[0].behavior_name) == (BY_HEURISTIC, "Player")
+    assert academy.compiled == compiled
+
+
+class Notes:
+    """A writer that adds up the rewards of each episode."""
+
+    def __init__(self):
+        self.sums, self.returns = {}, []
+
+    def decision(self, key, behavior, spec, report, action):
+        self.sums[key] = self.sums.get(key, 0.0) + report.reward[0]
+
+    def ending(self, key, behavior, spec, report):
+        self.returns.append(self.sums.pop(key, 0.0) + report.reward[0])
+
+
+def test_initialize_may_spawn_set_a_model_and_add_a_writer():
+    notes = Notes()
+
+    class Ready(Player):
+        max_step = 2
+
+        def initialize(self):
+            self.set_model("Ready", Always(40 + self.index))
+            self.add_writer(notes)
+
+    class Start(Arena):
+        players = Agents(Ready, 1, capacity=2)
+
+        def initialize(self):
+            self.players.spawn()
+
+    assert choices(Academy(Start, compiled=False), ticks=2) == [40, 41]
+    assert notes.returns == [2.0, 2.0]
+
+
+ODD, EACH_LIFE = Notes(), Notes()
+
+
+class Recorded(Player):
+    """Its episodes last 1, 2 and 3 ticks. Then it dies as the match ends, and is replaced at once."""
+
+    def initialize(self):
+        self.add_writer(EACH_LIFE)
+
+    def on_episode_begin(self):
+        if self.completed_episodes % 2:
+            self.remove_writer(ODD)
+        else:
+            self.add_writer(ODD)
+
+    def on_action_received(self, action):
+        self.add_reward(1.0)
+        if self.step_count == 3:
+            self.despawn()
+            self.arena.end_episode()
+        elif self.step_count > self.completed_episodes:
+            self.end_episode()
+
+
+@both_modes
+def test_an_ending_goes_to_the_writers_that_its_episode_had(compiled):
+    for notes in (ODD, EACH_LIFE):
+        notes.returns.clear()
+    choices(Academy(Recorded, compiled=compiled), ticks=12)
+    assert (ODD.returns, EACH_LIFE.returns) == ([1, 3] * 2, [1, 2, 3] * 2)
+
+
+def test_disabling_detaches_writers_but_not_one_added_meanwhile():
+    academy, before, meanwhile = Academy(Player, compiled=False), Notes(), Notes()
+    agent = academy.agents[0]
+    agent.add_writer(before)
+    academy.step()
+    agent.disable()
+    academy.step()
+    agent.add_writer(meanwhile)
+    agent.enable()
+    choices(academy, ticks=2)
+    academy.reset()
+    assert (before.returns, meanwhile.returns) == ([1.0], [2.0])
+
+
+@pytest.mark.parametrize("periods", [(1, 5), (5, 1)])
+def test_a_behaviour_with_mixed_periods_is_not_taken_for_one_of_them(periods):
+    members = {f"at_{period}": Agents(Player, decision_period=period) for period in periods}
+    env = World(type("Mixed", (Arena,), members), False).open(1, 0)
+    env.reset()
+    assert env.behaviors["Player"].decision_period == 0

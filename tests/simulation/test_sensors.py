@@ -1,5 +1,6 @@
 """Sensors beside the vector: their order, stacking, entity lists, and users' own."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -207,8 +208,13 @@ def test_a_sensor_made_in_initialize_serves_an_agent_born_later():
     class Chick(Agent):
         continuous_actions = 1
 
+        observation_size = 1
+
         def initialize(self):
             self.sense = Odometer(1.0 + self.index)
+
+        def collect_observations(self, sensor):
+            sensor.add(0.0)
 
     class Nest(Arena):
         chicks = Agents(Chick, 0, capacity=2)
@@ -268,3 +274,31 @@ def test_the_vector_takes_values_only_while_observing():
 
     with pytest.raises(WorldError, match="only in collect_observations"):
         play(Hoarder, False)
+
+
+@dataclasses.dataclass(slots=True)
+class Turret:
+    eye: Odometer
+    targets: list
+
+
+def test_sensors_are_found_wherever_an_agent_keeps_them():
+    class Tank(Agent):
+        __slots__ = ("slotted",)
+        continuous_actions = 1
+        shared = [Odometer(1.0)]  # noqa: RUF012
+
+        def initialize(self):
+            self.slotted = Odometer(2.0)
+            self.by_side = {"left": Odometer(3.0)}
+            if self.behavior_name == "Heavy":
+                self.turret = Turret(Odometer(4.0), list(self.arena.light))
+
+    class Range(Arena):
+        light = Agents(Tank, 2)
+        heavy = Agents(Tank, behavior_name="Heavy")
+
+    log = play(Range, False, steps=1)
+    expected = {"shared.0": 1, "slotted": 2, "by_side.left": 3}
+    assert [{name: row[name][0] for name in expected} for row in decisions(log)] == [expected] * 3
+    assert decisions(log, "Heavy")[0]["turret.eye"][0] == 4

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -19,11 +18,12 @@ from sandlot.core.statistics import Summary
 from sandlot.simulation import tick
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.arena import Arena
-from sandlot.simulation.copies import arena_class
-from sandlot.simulation.engine import Engine, Seed
+from sandlot.simulation.copies import arena_class, classes_of
+from sandlot.simulation.engine import Engine, Seed, logger
 from sandlot.simulation.guests import Guests
 from sandlot.simulation.pilots import Heuristic, Pilot
 from sandlot.simulation.policies import as_policy, check_policy
+from sandlot.simulation.validation import swaps_models
 
 A = TypeVar("A", bound=Agent)
 KEPT_RETURNS = 10_000
@@ -77,13 +77,11 @@ class Academy:
         self._for_all = None if named else policies
         self._policies = {name: _as_model(each, name) for name, each in policies.items()} if named else {}
         declared = self._engine.routes.types
-        for name in declared if policies is not None and not named else ():
-            self._policies[name] = HEURISTIC if declared[name] == HEURISTIC else _as_model(policies, name)
-        for name, policy in self._policies.items() if declared else ():
-            if name not in declared:
-                raise SettingsError(f"There is no behaviour {name!r}. {suggest(name, declared)}")
-            if declared[name] == HEURISTIC and policy is not HEURISTIC:
+        for name, policy in self._policies.items():
+            if declared.get(name) == HEURISTIC and policy is not HEURISTIC:
                 raise SettingsError(f"{name} has behavior_type 'heuristic', so it takes no policy.")
+        if declared and not swaps_models(classes_of(cls)):  # so no other name is to come
+            self._settle_policies(declared)
         self.trainer: Any = _as_coach(trainer)
         self.ticks = 0
         self.returns: dict[str, deque[float]] = {}
@@ -202,6 +200,20 @@ class Academy:
             if len(step.decisions):
                 routes.answer(name, step.decisions.slot, actions)
 
+    def _settle_policies(self, declared: Mapping[str, str]) -> None:
+        for name in self._policies.keys() - declared.keys():
+            raise SettingsError(
+                f"There is no behaviour {name!r}. {suggest(name, declared)} "
+                "An agent that you add later takes its policy through set_model."
+            )
+        for name in declared:
+            self._policies[name] = self._model_for(name)
+
+    def _model_for(self, name: str) -> Any:
+        if self._engine.routes.types[name] == HEURISTIC:
+            return HEURISTIC
+        return self._policies[name] if name in self._policies else _as_model(self._for_all, name)
+
     def _count_returns(self, name: str) -> None:
         if name not in self._running:
             self._running[name] = Returns()
@@ -209,14 +221,14 @@ class Academy:
 
     def _choose_driver(self, name: str) -> Actor:
         routes = self._engine.routes
-        spec, kind = routes.specs[name], routes.types[name]
+        spec, kind, model = routes.specs[name], routes.types[name], self._model_for(name)
         if kind == HEURISTIC:
             return Heuristic(self._engine, name)
-        model = self._policies[name] if name in self._policies else _as_model(self._for_all, name)
-        if model is None and (
-            near := difflib.get_close_matches(name, self._policies.keys() - routes.types.keys(), 1, 0.8)
-        ):
-            raise SettingsError(f"There is no behaviour {near[0]!r}. Did you mean {name!r}?")
+        # Behaviours may still appear, so a name that is unused so far need not be a slip.
+        for unused in sorted(self._policies.keys() - routes.types.keys()) if model is None else ():
+            if unused.lower().rstrip("s") == name.lower().rstrip("s"):
+                raise SettingsError(f"There is no behaviour {unused!r}. Did you mean {name!r}?")
+            logger.warning("%s has no policy, and the one for %r has no agents so far.", name, unused)
         if self.trainer and kind == "default":
             if model not in (None, HEURISTIC):
                 check_policy(model, name, spec)

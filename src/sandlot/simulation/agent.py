@@ -6,7 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sandlot.core.errors import NonFiniteError, WorldError
-from sandlot.simulation.fields import Field, declare_fields, give_fields, is_sensor
+from sandlot.simulation.fields import Field, declare_fields, give_fields, own_copy
+from sandlot.simulation.sensors.search import paths_to_sensors
 from sandlot.simulation.state import ABANDONED, ACT, DECIDE, INTERRUPTED, TERMINATED, Life, Match
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from sandlot.simulation.group import Group
     from sandlot.simulation.parameters import Parameters
     from sandlot.simulation.rng import Rng
-    from sandlot.simulation.sensors.base import Sensor
     from sandlot.simulation.sensors.rig import Rig
     from sandlot.simulation.sensors.shapes import Shapes
     from sandlot.simulation.sensors.vector import VectorSensor
@@ -66,13 +66,20 @@ class Agent:
     _rig: Rig
     _parameters: Parameters
     _fields: ClassVar[dict[str, Field]] = {}
-    _class_sensors: ClassVar[dict[str, Sensor]] = {}
+    _class_sensors: ClassVar[dict[str, Any]] = {}  # and the parts that hold some
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls._fields = declare_fields(cls, AGENT_SETTINGS | {"arena", "rng"})
         members = {name: value for base in reversed(cls.__mro__) for name, value in vars(base).items()}
-        cls._class_sensors = {name: value for name, value in members.items() if is_sensor(value)}
+        others = members.keys() - cls._fields.keys() - {"_fields", "_class_sensors"}
+        cls._class_sensors = {
+            name: value
+            for name, value in members.items()
+            if name in others
+            and not name.startswith("__")
+            and next(paths_to_sensors(value), None) is not None
+        }
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         """Fields and sensors are in place before any constructor runs."""
@@ -80,7 +87,7 @@ class Agent:
         agent._life = NO_LIFE
         give_fields(agent)
         for name, sensor in cls._class_sensors.items():
-            setattr(agent, name, sensor._own_copy())
+            setattr(agent, name, own_copy(sensor))
         return agent
 
     # Hooks
@@ -190,16 +197,20 @@ class Agent:
         An episode that is under way is closed as by `disable`. The same arguments again change nothing.
         """
         life = self._life
+        _refuse_if_dead(self, "set_model")
         under_way = life.playing and life.steps > 0
-        if life._cohort.routes.swap(self, behavior_name, model, device, under_way) and under_way:
+        if life._host.swap(self, behavior_name, model, device, under_way) and under_way:
             life.end(ABANDONED)
 
     def add_writer(self, writer: Writer) -> None:
         """Send its decisions and endings to a `DemoWriter`, until it is disabled or dies."""
-        self._life._cohort.writers.add(self, writer)
+        if not (hasattr(writer, "decision") and hasattr(writer, "ending")):
+            raise WorldError(f"add_writer needs a writer, as in `DemoWriter(path)`, but got {writer!r}.")
+        _refuse_if_dead(self, "add_writer")
+        self._life._host.attach(self, writer)
 
     def remove_writer(self, writer: Writer) -> None:
-        self._life._cohort.writers.remove(self, writer)
+        self._life._host.detach(self, writer)
 
     # Read-only
 
@@ -217,6 +228,13 @@ class Agent:
                 f"This {type(self).__name__} has no group. Declare one: `Agents(..., group=True)`."
             )
         return _present(group)
+
+    @group.setter
+    def group(self, value: Any) -> None:
+        raise WorldError(
+            f"{type(self).__name__}.group is built in, and is set by `Agents(..., group=)` or `academy.add`. "
+            "For anything else, choose another name."
+        )
 
     @property
     def enabled(self) -> bool:
@@ -260,6 +278,9 @@ class _NoLife:
     def __setattr__(self, name: str, value: Any) -> None:
         self.__getattr__(name)
 
+    def __reduce__(self) -> str:
+        return "NO_LIFE"  # so a copy of an agent has it too
+
 
 NO_LIFE: Any = _NoLife()
 _as_python = True  # the compiler reads it as False
@@ -274,12 +295,14 @@ def _present(group: Group) -> Group:
 
 
 def enter(agent: Agent) -> None:
+    if agent._life.has_writers:
+        agent._life._host._drop_writers_of(agent)
     agent._life.clear()
     agent._life.set_enabled(True)
     agent._parameters.assign(agent)
     agent.initialize()
     if _as_python:  # only there can `initialize` make sensors
-        agent._life._cohort.equip(agent)
+        agent._life._host.equip(agent)
 
 
 def begin_episode(agent: Agent) -> None:
@@ -302,6 +325,11 @@ def refuse_while_closing(match: Match) -> None:
         raise WorldError(
             "Nobody can be spawned or enabled in a final observation. Do it in on_episode_begin or on_tick."
         )
+
+
+def _refuse_if_dead(agent: Agent, call: str) -> None:
+    if agent._life._host and not agent._life.taken:
+        raise WorldError(f"This {type(agent).__name__} is dead. Call {call} after it is spawned or added.")
 
 
 def describe(agent: Agent) -> str:

@@ -119,6 +119,8 @@ class Agents(Generic[A]):
         return index
 
     def _fill(self, agent: A) -> None:
+        if agent._life.has_model:
+            agent._life._host._drop_model_of(agent)
         agent._life.take_slot()
         self._reset_fields(agent)  # type: ignore[attr-defined]
         enter(agent)

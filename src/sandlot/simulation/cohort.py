@@ -17,7 +17,7 @@ from sandlot.simulation.observations import Observations
 from sandlot.simulation.outbox import Outbox, Width
 from sandlot.simulation.sensors.rig import Form, Outfitter
 from sandlot.simulation.state import ABANDONED, TERMINATED
-from sandlot.simulation.writers import Writers
+from sandlot.simulation.writers import Attachment, Writer, Writers
 
 if TYPE_CHECKING:
     from sandlot.simulation.routes import Routes
@@ -42,20 +42,19 @@ class Cohort:
         self.behavior_type = first.behavior_type
         self.branches = tuple(int(count) for count in first.discrete_branches)
         self.period = int(first.decision_period)
+        """0 if its agents differ in it."""
         self.routes = routes
-        self.writers = Writers()
         self.agents: dict[int, Agent] = {}  # by slot
         self.classes: dict[type[Agent], None] = {}
         self.spec: BehaviorSpec | None = None
         """Known once it has observed, or has declared its size."""
-        self.fates = np.zeros(0, np.int64)  # row for row with the latest endings
         self.in_order = True  # whether slots report in the order of their numbers
 
+        self._writers = Writers()
         self._settings = _settings(first)
         self._stack = first.stacked_observations
         self._outfitter = outfitter
         self._sensors: tuple[Form, ...] | None = None
-        self._provisional: tuple[Form, ...] = ()
         self._observations: Observations | None = None
         self._own_clock = "time" in first.arena._fields
         self._limits = np.array(self.branches, np.uint64)
@@ -98,9 +97,11 @@ class Cohort:
         if slot >= len(self._allowed):
             self._grow(np.array([slot]))
         self.agents[slot] = agent
+        if agent.decision_period != self.period:
+            self.period = 0
         self._places[:, slot] = copy, agent.team, group
         life = agent._life
-        life.slot, life._cohort = slot, self
+        life.slot, life._host = slot, self
         life.decisions, life.endings = self._outboxes
         self._give_rows(agent)
         if group >= 0 and life.decisions.plain:
@@ -110,22 +111,29 @@ class Cohort:
             if cls.collect_action_masks is not Agent.collect_action_masks:
                 self._set_on_outboxes("masked", True)
 
-    def equip(self, agent: Agent, initialized: bool = True) -> None:
-        """Find an agent's sensors. Until an agent has been initialised, those of any will do."""
-        sensors = self._outfitter.equip(agent, initialized)
-        if self._sensors is None and initialized:
+    def vacate(self, slot: int, blank: Agent) -> None:
+        """Let go of a dead agent that a game added."""
+        self.routes.reset(self, slot)
+        self._set_writers(slot, [])
+        self.agents[slot], blank._life.slot = blank, slot
+
+    def equip(self, agent: Agent) -> None:
+        self.admit(self._outfitter.equip(agent, self.name))
+
+    def admit(self, sensors: tuple[Form, ...]) -> None:
+        """Take note of an agent's sensors, which must be like the others'."""
+        if self._sensors is None:
             self._sensors = sensors
-        if initialized and sensors != self._sensors:
+            if sensors:
+                self._set_on_outboxes("plain", False)
+        if sensors != self._sensors:
             shown = [
-                [f"{form.name}: {form.space}, stack {form.stack}" for form in each or ()]
+                [f"{form.name}: {form.space}, stack {form.stack}" for form in each]
                 for each in (self._sensors, sensors)
             ]
             raise WorldError(
                 f"Agents of behaviour {self.name!r} differ in sensors: {shown[0]} and {shown[1]}. {_APART}"
             )
-        self._provisional = sensors
-        if sensors and self._outboxes[0].plain:
-            self._set_on_outboxes("plain", False)
 
     def _give_rows(self, agent: Agent) -> None:
         life = agent._life
@@ -151,6 +159,39 @@ class Cohort:
             setattr(outbox, name, value)
         vars(self).pop("_columns", None)
 
+    # Calls from agents
+
+    def swap(self, agent: Agent, behavior: str, model: Any, device: str | None, under_way: bool) -> bool:
+        changed = self.routes.swap(self, agent._life.slot, behavior, model, device, under_way)
+        agent.behavior_name, agent._life.has_model = behavior, True
+        return changed
+
+    def _drop_model_of(self, agent: Agent) -> None:
+        self.routes.reset(self, agent._life.slot)
+        agent.behavior_name, agent._life.has_model = self.name, False
+
+    def attach(self, agent: Agent, writer: Writer) -> None:
+        life = agent._life
+        attached = self._writers.on(life.slot)
+        key = next((each.key for each in attached if each.writer is writer and life.enabled), object())
+        others = [each for each in attached if each.writer is not writer]
+        self._set_writers(life.slot, [*others, Attachment(writer, key, waiting=not life.enabled)])
+        life.has_writers = True
+
+    def detach(self, agent: Agent, writer: Writer) -> None:
+        slot = agent._life.slot
+        self._set_writers(slot, [each for each in self._writers.on(slot) if each.writer is not writer])
+
+    def _drop_writers_of(self, agent: Agent) -> None:
+        """It is back after being disabled, or is new in its slot."""
+        life = agent._life
+        kept = [each._replace(waiting=False) for each in self._writers.on(life.slot) if each.waiting]
+        self._set_writers(life.slot, kept)
+        life.has_writers = bool(kept)
+
+    def _set_writers(self, slot: int, attachments: list[Attachment]) -> None:
+        self._writers.replace(slot, attachments, endings=len(self._outboxes[1].slots))
+
     # Reports
 
     @cached_property
@@ -163,11 +204,9 @@ class Cohort:
         return any(len(columns.slots) for columns in self._columns)
 
     def settle_spec(self) -> Observations | None:
-        """Fix the spaces, if the size of the vector is known by now."""
-        if self._observations is None and self._width.size >= 0:
-            sensors = self._provisional if self._sensors is None else self._sensors
-            self._observations = Observations(self.name, self._width.size, self._stack, sensors)
-            self._sensors = sensors
+        """Fix the spaces, if the sensors and the size of the vector are known by now."""
+        if self._observations is None and self._sensors is not None and self._width.size >= 0:
+            self._observations = Observations(self.name, self._width.size, self._stack, self._sensors)
             continuous = self._last.continuous.shape[1]
             self.spec = BehaviorSpec.of(self._observations.space, continuous, self.branches, self.period)
         return self._observations
@@ -181,19 +220,17 @@ class Cohort:
         endings = self._no_endings
         if endings is None or len(ended.slots):
             endings = self._take_endings(ended, observations)
-        else:
-            self.fates = endings.slot
         slot = asked.slots.take()
         # A full batch needs no gathering.
         self._everybody = slot if self.in_order and len(slot) == len(self._allowed) else None
         columns = self._take_columns(asked, slot)
         step = Step(endings, Reports(slot, observations.take(asked, slot, False), *columns))
-        if self.writers:
-            self.writers.observe(self.name, self.spec, step, self.fates)
+        if self._writers.busy:
+            self._writers.observe(self.name, self.spec, step)
         return step
 
     def _take_endings(self, outbox: Any, observations: Observations) -> Endings:
-        slot, kinds, self.fates = outbox.slots.take(), outbox.kinds.take(), outbox.fates.take()
+        slot, kinds = outbox.slots.take(), outbox.kinds.take()
         obs, columns = observations.take(outbox, slot, True), self._take_columns(outbox, slot)
         endings = Endings(
             slot, obs, *columns, kinds != TERMINATED, kinds != ABANDONED, outbox.outcomes.take()
@@ -242,8 +279,8 @@ class Cohort:
             if np.count_nonzero(outside):
                 raise SpaceError(self._blame(slots, discrete, outside, f"from 0 and below {self.branches}"))
             self._store(choices, slots, last.discrete, given.discrete)
-        if self.writers:
-            self.writers.answer(self.name, self.spec, slots, last)
+        if self._writers.busy:
+            self._writers.answer(self.name, self.spec, slots, last)
 
     def _store(self, values: np.ndarray, slots: np.ndarray, *tables: np.ndarray) -> None:
         if slots is self._everybody:

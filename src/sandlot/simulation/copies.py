@@ -12,6 +12,7 @@ from sandlot.core.errors import SettingsError, WorldError
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.agents import Agents
 from sandlot.simulation.arena import Arena
+from sandlot.simulation.backstage import Backstage
 from sandlot.simulation.cohort import Cohort
 from sandlot.simulation.fields import check_count, own_copy
 from sandlot.simulation.group import Group
@@ -55,7 +56,8 @@ class Copies:
         # Names that no hook would use, since the compiler follows each name that one does.
         self._all_routes, self._shared_recorder, self._shared_shapes = Routes(), Recorder(), Shapes()
         self._hook_timer = HookTimer() if timed else None
-        self._outfitter = Outfitter((Agent, Arena))
+        self._outfitter = Outfitter()
+        self._backstage = Backstage()
         self._parameters_by_class = {owner: Parameters.of(owner) for owner in classes_of(cls)}
         self._given_parameters: dict[str, Any] = {}
         self.set_parameters(parameters)
@@ -70,6 +72,7 @@ class Copies:
             cohort = self.cohort_for(agent, sizes[agent.behavior_name])
             self.seat(agent, cohort, self._all_routes.new_slot(cohort.name))
         self._equip(everyone, size)
+        self._backstage.catch_up()
 
     def set_parameters(self, values: Mapping[str, Any]) -> None:
         self._given_parameters |= check_parameters(self._parameters_by_class, values)
@@ -86,7 +89,7 @@ class Copies:
 
     def new_life(self, census: Census, index: int) -> Life:
         self._built += 1
-        return Life(census, index, self._built - 1)
+        return Life(census, index, self._built - 1, self._backstage)
 
     def cohort_for(self, agent: Agent, capacity: int = 1) -> Cohort:
         routes = self._all_routes
@@ -110,7 +113,7 @@ class Copies:
         arena.rng, arena._match, arena._everyone, arena._group_list = Rng(key), Match(copy, False), (), []
         arena._recorder, arena._shapes = self._shared_recorder, self._shared_shapes
         declarations = cls._declarations.values()
-        arena._all_agents = tuple(each._bind(Census(arena._match, each.count)) for each in declarations)
+        arena._all_agents = tuple(each._bind(Census(arena._match)) for each in declarations)
         starters = []
         for (name, declared), agents in zip(cls._declarations.items(), arena._all_agents, strict=True):
             setattr(arena, name, agents)
@@ -156,11 +159,15 @@ class Copies:
         """Look for sensors in the first copy alone. A slot that is still free follows one that is taken."""
         rigs: dict[tuple[type, Cohort], Any] = {}
         for agent in sorted(everyone[:size], key=lambda agent: not agent._life.taken):
-            life, kind = agent._life, (type(agent), agent._life._cohort)
-            if life.taken or kind not in rigs:
-                life._cohort.equip(agent, life.taken)
-                rigs[kind] = agent._rig
-            agent._rig = rigs[kind]
+            cohort, kind = agent._life._host, (type(agent), agent._life._host)
+            # Until `initialize` has run, more sensors may be to come.
+            if agent._life.taken or (kind not in rigs and type(agent).initialize is Agent.initialize):
+                cohort.equip(agent)
+            elif kind not in rigs:
+                Outfitter().equip(agent, cohort.name)
+            else:
+                agent._rig = rigs[kind]
+            rigs[kind] = agent._rig
         for index, agent in enumerate(everyone):
             agent._rig = everyone[index % size]._rig
 

@@ -16,7 +16,6 @@ from sandlot.core.installed import is_library
 
 T = TypeVar("T")
 NUMBER = (float, int, np.number, np.bool_)
-NO_DATACLASS = "An agent or arena is no dataclass. Annotate its fields and give them plain defaults."
 _NUMBER_TYPES = {"float": float, "int": int, "bool": bool}
 
 
@@ -92,7 +91,8 @@ def declare_fields(cls: type, reserved: frozenset[str]) -> dict[str, Field]:
     for name, field in (fields | own).items():
         if isinstance(field.default, np.ndarray):
             setattr(cls, name, ArraySlot.of(name, field.default))
-        elif name in own or not hasattr(cls, name):
+        # One with no default stays out of the class, where a dataclass would take it for one.
+        elif hasattr(cls, name) and (name in own or isinstance(getattr(cls, name), Field)):
             setattr(cls, name, field.default)
     return fields | own
 
@@ -113,7 +113,7 @@ def _own_fields(cls: type, inherited: dict[str, Field], reserved: frozenset[str]
         ):
             continue
         if isinstance(value, dataclasses.Field):
-            raise WorldError(f"{cls.__name__}.{name}: {NO_DATACLASS}")
+            continue
         holds_state = isinstance(value, (*NUMBER, np.ndarray, enum.Enum)) and not name.isupper()
         if not (hint or holds_state or isinstance(value, Field) or name in inherited):
             continue
@@ -159,7 +159,7 @@ def give_fields(owner: Any) -> None:
         if isinstance(field.default, np.ndarray):
             vars(owner)[name] = guarded(np.array(field.default, order="C"))
         else:
-            setattr(owner, name, own_copy(getattr(owner, name)))
+            setattr(owner, name, own_copy(getattr(owner, name, field.default)))
 
 
 def own_copy(default: Any) -> Any:

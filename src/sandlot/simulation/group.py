@@ -9,7 +9,7 @@ from sandlot.simulation.state import INTERRUPTED, TERMINATED, Life
 
 
 class Group:
-    """What is done to a group reaches those of its members whose episode is open."""
+    """What is done to a group reaches those of its members that take part."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -29,7 +29,7 @@ class Group:
                 f"Group {self.number} was given a reward of {reward}. Rewards must be finite."
             )
         for life in self._lives:
-            if life.playing:
+            if life.playing or life.enabled:
                 life.group_reward += reward
 
     def set_reward(self, reward: float) -> None:
@@ -48,5 +48,5 @@ class Group:
 
     def _end(self, ending: int) -> None:
         for life in self._lives:
-            if life.enabled and life.playing:
+            if life.enabled:
                 life.end(ending)

@@ -35,7 +35,6 @@ class Outbox:
         self.durations = Column("d")  # by the arena's `time`
         self.kinds = Column("q")  # endings only
         self.outcomes = Column("d")  # endings only
-        self.fates = Column("q")  # endings only
         self.sensor = VectorSensor(self.obs)
 
     def columns(self) -> SimpleNamespace:

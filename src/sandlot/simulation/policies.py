@@ -40,6 +40,6 @@ def check_policy(policy: Actor, behavior: str, spec: BehaviorSpec) -> None:
         raise SettingsError(f"The policy does not fit {behavior}: {difference}")
     if trained.decision_period != spec.decision_period:
         logger.warning(
-            "%s decides every %d ticks, but its policy was trained at every %d.",
+            "%s has decision_period %d, but its policy was trained with %d. (0 is on request, or mixed.)",
             *(behavior, spec.decision_period, trained.decision_period),
         )

@@ -18,10 +18,8 @@ from sandlot.core.errors import WorldError
 from sandlot.core.returns import covering
 from sandlot.core.specs import BehaviorSpec, misfit
 from sandlot.simulation.policies import as_policy
-from sandlot.simulation.state import GONE
 
 if TYPE_CHECKING:
-    from sandlot.simulation.agent import Agent
     from sandlot.simulation.cohort import Cohort
 
 R = TypeVar("R", bound=Reports)
@@ -54,8 +52,10 @@ class Routes:
         self.slot_counts[behavior] += 1
         return self.slot_counts[behavior] - 1
 
-    def swap(self, agent: Agent, behavior: str, model: Any, device: str | None, under_way: bool) -> bool:
-        """Note a route for the agent's next episode, or for this one. Return whether it is a change."""
+    def swap(
+        self, cohort: Cohort, slot: int, behavior: str, model: Any, device: str | None, under_way: bool
+    ) -> bool:
+        """Set a route for an agent's next episode, or for one not yet under way. Return whether it is new."""
         if not (isinstance(behavior, str) and behavior):
             raise WorldError(
                 f"set_model takes a behaviour's name first, and then a model, but got {behavior!r}."
@@ -66,20 +66,19 @@ class Routes:
             policy = self._loaded[key]
         else:
             policy = as_policy(model, behavior, device)
-        cohort, slot = agent._life._cohort, agent._life.slot
         if cohort not in self._moves:
             self._moves[cohort] = _Moves(cohort.name)
-        moves, route = self._moves[cohort], Route(behavior, policy)
-        before, at_once = moves.asked.get(slot) or (moves.routes.get(slot, Route(cohort.name)), False)
+        moves = self._moves[cohort]
+        before = moves.routes.get(slot) or Route(cohort.name)
         changed = before.behavior != behavior or before.policy is not policy
-        moves.asked[slot] = route, not under_way or (at_once and not changed)
-        agent.behavior_name = behavior
+        if changed or (slot in moves.due and not under_way):
+            moves.routes[slot], moves.due[slot] = Route(behavior, policy), not under_way
         return changed
 
-    def forget(self, cohort: Cohort, slot: int) -> None:
+    def reset(self, cohort: Cohort, slot: int) -> None:
         """Send a slot's next agent the way that it was declared."""
         if cohort in self._moves:
-            self._moves[cohort].asked[slot] = Route(cohort.name), True
+            self.swap(cohort, slot, cohort.name, None, None, under_way=False)
 
     def members(self, behavior: str) -> list[Any]:
         """By slot, the agents that report to a behaviour or have done so."""
@@ -142,31 +141,28 @@ class Routes:
         moves, (endings, decisions) = self._moves[cohort], step
         moves.cover(np.concatenate([endings.slot, decisions.slot]))
         before = moves.behavior_of[endings.slot]
-        for slot in moves.routes.keys() & endings.slot[cohort.fates == GONE].tolist():
-            if not moves.asked.get(slot, (None, False))[1]:
-                self.forget(cohort, slot)
-                cohort.agents[slot].behavior_name = cohort.name
-        ended = set(endings.slot.tolist()) if moves.asked else set()
-        for slot in [slot for slot, (_, at_once) in moves.asked.items() if at_once or slot in ended]:
-            self._move(cohort, slot, moves.asked.pop(slot)[0])
+        ended = set(endings.slot.tolist()) if moves.due else set()
+        for slot in [slot for slot, at_once in moves.due.items() if at_once or slot in ended]:
+            del moves.due[slot]
+            self._move(cohort, slot, moves.routes[slot])
         after = moves.behavior_of[decisions.slot]
         for number, (name, slots) in enumerate(moves.slots.items()):
             part = Step(endings.select(before == number), decisions.select(after == number))
             for reports in part if number else ():
                 reports.slot = slots[reports.slot]
-            yield name, part
+            if any(map(len, part)) or (name, cohort) in self._listed:
+                yield name, part
 
     def _move(self, cohort: Cohort, home: int, route: Route) -> None:
         moves, name, slot = self._moves[cohort], route.behavior, home
-        moves.slots.setdefault(name, np.zeros(0, np.int64))
-        moves.cover(np.array([home]))
-        moves.routes[home], moves.behavior_of[home] = route, list(moves.slots).index(name)
-        if name != cohort.name:
-            if moves.slots[name][home] < 0:
-                moves.slots[name][home] = self.new_slot(name)
-            slot, visitors = int(moves.slots[name][home]), self._visitors[name]
-            visitors[cohort] = covering(visitors.get(cohort, np.zeros(0, np.int64)), np.array([slot]), -1)
-            visitors[cohort][slot] = home
+        if name not in moves.slots or home >= len(moves.behavior_of):
+            moves.slots.setdefault(name, np.zeros(0, np.int64))
+            moves.cover(np.array([home]))
+        moves.behavior_of[home] = list(moves.slots).index(name)
+        if name != cohort.name and (slot := int(moves.slots[name][home])) < 0:
+            slot = moves.slots[name][home] = self.new_slot(name)
+            homes = covering(self._visitors[name].get(cohort, np.zeros(0, np.int64)), np.array([slot]), -1)
+            homes[slot], self._visitors[name][cohort] = home, homes
         if route.policy is not None or name in self.models:
             self.models[name] = covering(self.models.get(name, np.zeros(0, object)), np.array([slot]), None)  # type: ignore[arg-type]
             self.models[name][slot] = route.policy
@@ -176,14 +172,15 @@ class _Moves:
     """The routes of one cohort's agents, by their slots in it."""
 
     def __init__(self, home: str) -> None:
-        self.routes: dict[int, Route] = {}
-        self.asked: dict[int, tuple[Route, bool]] = {}  # and whether it holds without waiting for an ending
+        self.routes: dict[int, Route] = {}  # the latest that was asked for
+        self.due: dict[int, bool] = {}  # those not yet in force, and whether they need not wait for an ending
         self.slots = {home: np.zeros(0, np.int64)}  # in each behaviour that one has gone to, or -1
         self.behavior_of = np.zeros(0, np.int64)  # as its place in `slots`
 
     def cover(self, slots: np.ndarray) -> None:
         self.behavior_of = covering(self.behavior_of, slots)
-        self.slots = {name: covering(each, slots, -1) for name, each in self.slots.items()}
+        last = np.array([len(self.behavior_of) - 1])
+        self.slots = {name: covering(each, last, -1) for name, each in self.slots.items()}
 
 
 def _joined(a: R, b: R) -> R:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sandlot.simulation.actions import Action
-    from sandlot.simulation.cohort import Cohort
     from sandlot.simulation.group import Group
     from sandlot.simulation.outbox import Outbox
 
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
 NOTHING, ACT, DECIDE = 0, 1, 2
 ABANDONED, INTERRUPTED, TERMINATED = 1, 2, 3
 NO_WINNER = -1
-# What becomes of an agent when its episode ends.
-STAYS, DISABLED, GONE = 0, 1, 2
 
 
 # Slots keep these small: as Python, a tick over many copies waits mostly on memory.
@@ -55,7 +52,6 @@ class Census:
     """Counts of the slots in one `Agents`."""
 
     match: Match
-    count: int  # how many a new episode of the arena starts with
     enabled: int = 0
     taken: int = 0
     first_free: int = 0  # no slot before this one is free
@@ -68,12 +64,14 @@ class Life:
     census: Census
     index: int
     episode_id: int
+    _host: Any  # its `Cohort`, or before that the `Backstage`; for Python alone
     action: Action = field(init=False)  # the last one
     given: Action = field(init=False)  # a copy for hooks, which may change it
     slot: int = field(init=False)  # among all agents of its behaviour, in all copies
     decisions: Outbox = field(init=False)
     endings: Outbox = field(init=False)
-    _cohort: Cohort = field(init=False)  # for Python alone
+    has_model: bool = False  # this and the next say when compiled code must tell the host of a new life
+    has_writers: bool = False
     group: Group | None = None
     taken: bool = False  # it holds its slot, though it may be disabled or dying
     enabled: bool = False

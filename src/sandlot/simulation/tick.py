@@ -15,12 +15,9 @@ from sandlot.simulation.state import (
     ABANDONED,
     ACT,
     DECIDE,
-    DISABLED,
-    GONE,
     INTERRUPTED,
     NO_WINNER,
     NOTHING,
-    STAYS,
 )
 
 if TYPE_CHECKING:
@@ -161,13 +158,12 @@ def end_episodes(arena: Arena) -> bool:
     for agent in arena._everyone:
         life = agent._life
         ending = life.ending
-        if ending != ABANDONED:
+        if ending != ABANDONED or (life.enabled and not life.returning):  # one who has left misses the rest
             ending = max(ending, for_all, INTERRUPTED if life.steps >= agent.max_step > 0 else NOTHING)
         if life.playing and ending != NOTHING:
             report(agent, life, life.endings, life.steps)
             life.endings.kinds.append(ending)
             life.endings.outcomes.append(outcome(for_all, winner, agent.team))
-            life.endings.fates.append(fate(life, for_all))
             life.episodes += int(ending != ABANDONED)
             life.closed = ended = True
     match.closing = False
@@ -190,12 +186,6 @@ def end_episodes(arena: Arena) -> bool:
         begin_match(arena)
     begin_episodes(arena)
     return ended
-
-
-def fate(life: Life, for_all: int) -> int:
-    if life.dying or (for_all != NOTHING and life.index >= life.census.count):
-        return GONE
-    return STAYS if life.enabled and not life.returning else DISABLED
 
 
 def outcome(ending: int, winner: int, team: int) -> float:
@@ -221,6 +211,8 @@ def repopulate(arena: Arena, restore: bool) -> None:
 def begin_match(arena: Arena) -> None:
     arena._parameters.assign(arena)
     arena.on_episode_begin()
+    for agent in arena._everyone:  # it may have spawned some before it set its clock
+        agent._life.reported_time = arena.time
 
 
 def begin_episodes(arena: Arena) -> None:

@@ -1,10 +1,13 @@
 """Measures the time that each hook takes."""
 
+import inspect
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+
+from sandlot.simulation.generated import static_method
 
 
 def nanoseconds() -> int:
@@ -39,9 +42,22 @@ class HookTimer:
 
 
 def _timed(hook: Callable[..., None], index: int) -> Callable[..., None]:
-    def timed(self: Any, *arguments: Any) -> None:
-        began = nanoseconds()
-        hook(self, *arguments)
-        self._hook_nanoseconds[index] += nanoseconds() - began
-
+    """Written out with the hook's own parameters, since `**keywords` would not compile."""
+    signature = inspect.signature(hook, follow_wrapped=False)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    forms = {"VAR_POSITIONAL": "*{0}", "KEYWORD_ONLY": "{0}={0}", "VAR_KEYWORD": "**{0}"}
+    passed = ", ".join(forms.get(each.kind.name, "{0}").format(each.name) for each in bare)
+    owner = bare[0].name + "[0]" * (bare[0].kind.name == "VAR_POSITIONAL")
+    header = str(
+        inspect.Signature(
+            [each.replace(default=each.empty if each.default is each.empty else None) for each in bare]
+        )
+    )
+    statements = [
+        "_began = _now()",
+        f"_hook({passed})",
+        f"{owner}._hook_nanoseconds[{index}] += _now() - _began",
+    ]
+    timed = static_method(header[1:-1], statements, _hook=hook, _now=nanoseconds).__func__
+    timed.__defaults__, timed.__kwdefaults__ = hook.__defaults__, hook.__kwdefaults__
     return timed

@@ -14,7 +14,7 @@ from sandlot.core.errors import WorldError, suggest
 from sandlot.core.installed import is_library
 from sandlot.simulation.agent import AGENT_SETTINGS, Agent
 from sandlot.simulation.arena import ARENA_SETTINGS, Arena
-from sandlot.simulation.fields import NO_DATACLASS, check_count
+from sandlot.simulation.fields import check_count
 
 BEHAVIOR_TYPES = ("default", "heuristic", "inference")
 MAX_STACK = 1000
@@ -56,10 +56,19 @@ def check_classes(arena: type[Arena]) -> None:
     classes = dict.fromkeys([arena, *(agents.agent_class for agents in arena._declarations.values())])
     used = _names(classes, "LOAD_")
     for cls in classes:
-        if dataclasses.is_dataclass(cls):
-            raise WorldError(f"{cls.__name__}: {NO_DATACLASS}")
+        members = (value for base in _own_bases(cls) for value in vars(base).values())
+        if dataclasses.is_dataclass(cls) or any(isinstance(each, dataclasses.Field) for each in members):
+            raise WorldError(
+                f"{cls.__name__}: A declared agent or arena is no dataclass. "
+                "Annotate its fields and give them plain defaults."
+            )
         _check_class(cls, used)
         _check_arguments(cls, "__init__", ["self"])
+
+
+def swaps_models(classes: Iterable[type]) -> bool:
+    """Whether their code may move agents to behaviours that no class declares."""
+    return "set_model" in _names(classes, "LOAD_")
 
 
 def check_added(agent: Agent) -> None:

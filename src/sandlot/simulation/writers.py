@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from sandlot.core.environment import Actions, Endings, Reports, Step
-from sandlot.core.errors import WorldError
 from sandlot.core.specs import BehaviorSpec
-from sandlot.simulation.state import STAYS
-
-if TYPE_CHECKING:
-    from sandlot.simulation.agent import Agent
 
 
 class Writer(Protocol):
@@ -26,37 +21,49 @@ class Writer(Protocol):
     def ending(self, key: Hashable, behavior: str, spec: BehaviorSpec, report: Endings, /) -> None: ...
 
 
-class Writers(dict[int, list[tuple[Writer, Hashable]]]):
-    """By slot, the writers on one cohort's agents, each with its key."""
+class Attachment(NamedTuple):
+    writer: Writer
+    key: Hashable
+    waiting: bool  # it was made while the agent was disabled, and so outlasts that
+
+
+class Writers:
+    """The writers on one cohort's agents."""
 
     def __init__(self) -> None:
+        self.busy = False
+        self._attached: dict[int, Sequence[Attachment]] = {}  # by slot
+        # An ending is handed over later than it happens, but goes to the writers of its time.
+        self._earlier: dict[int, list[tuple[int, Sequence[Attachment]]]] = {}
         self._unanswered: dict[int, Reports] = {}
 
-    def add(self, agent: Agent, writer: Writer) -> None:
-        if not (hasattr(writer, "decision") and hasattr(writer, "ending")):
-            raise WorldError(f"add_writer needs a writer, as in `DemoWriter(path)`, but got {writer!r}.")
-        if not agent._life.taken:
-            raise WorldError(f"This {type(agent).__name__} is dead, so there is nothing to record.")
-        attached = self.setdefault(agent._life.slot, [])
-        if not any(each is writer for each, _ in attached):
-            attached.append((writer, object()))
+    def on(self, slot: int) -> Sequence[Attachment]:
+        return self._attached.get(slot, ())
 
-    def remove(self, agent: Agent, writer: Writer) -> None:
-        if attached := [pair for pair in self.pop(agent._life.slot, ()) if pair[0] is not writer]:
-            self[agent._life.slot] = attached
+    def replace(self, slot: int, attachments: Sequence[Attachment], endings: int) -> None:
+        """`endings` counts those that have happened and are still to be observed."""
+        if endings:
+            self._earlier.setdefault(slot, []).append((endings, self.on(slot)))
+        self._attached.pop(slot, None)
+        if attachments:
+            self._attached[slot] = attachments
+            self.busy = True
 
-    def observe(self, behavior: str, spec: Any, step: Step, fates: np.ndarray) -> None:
+    def observe(self, behavior: str, spec: Any, step: Step) -> None:
         endings, decisions = step
-        for row in np.flatnonzero(np.isin(endings.slot, list(self))):
+        for row in np.flatnonzero(np.isin(endings.slot, [*self._attached, *self._earlier])):
             slot = int(endings.slot[row])
             self._unanswered.pop(slot, None)
-            for writer, key in self[slot] if fates[row] == STAYS else self.pop(slot):
+            then = (attached for before, attached in self._earlier.get(slot, ()) if row < before)
+            for writer, key, _ in next(then, self.on(slot)):
                 writer.ending(key, behavior, spec, endings.select(np.array([row])))
-        for row in np.flatnonzero(np.isin(decisions.slot, list(self))):
+        for row in np.flatnonzero(np.isin(decisions.slot, list(self._attached))):
             self._unanswered[int(decisions.slot[row])] = decisions.select(np.array([row]))
+        self._earlier.clear()
+        self.busy = bool(self._attached)
 
     def answer(self, behavior: str, spec: Any, slots: np.ndarray, by_slot: Actions) -> None:
         for slot in slots[np.isin(slots, list(self._unanswered))].tolist():
             report = self._unanswered.pop(slot)
-            for writer, key in self.get(slot, ()):
+            for writer, key, _ in self.on(slot):
                 writer.decision(key, behavior, spec, report, Actions(*(table[[slot]] for table in by_slot)))

@@ -1,6 +1,5 @@
 """Turns an error in compiled code into the exception and traceback that Python would have given."""
 
-import ast
 import sys
 from collections.abc import Sequence
 from types import TracebackType
@@ -34,8 +33,7 @@ def evaluate(arguments: Sequence[Any], routines: Sequence[Routine], heap: Heap) 
     """Evaluate what compiled code hands over: a routine's number, which expression, and its variables."""
     number, site, *values = arguments
     routine = routines[number]
-    expression, variables = routine.for_python[site]
-    code = compile(ast.fix_missing_locations(ast.Expression(expression)), routine.filename, "eval")
+    code, variables = routine.python_code[site], routine.for_python[site][1]
     objects = (_as_object(value, heap) for value in values)
     return eval(code, routine.outer_names() | dict(zip(variables, objects, strict=True)))
 

@@ -334,7 +334,14 @@ INTRINSIC = (
 )
 COLUMN_METHODS = {"append": column_append, "clear": column_clear, "extend": column_extend}
 # A statement that calls a method with one of these names is handed to Python.
-IN_PYTHON = ("set_model", "_add_recorded_name")
+IN_PYTHON = (
+    "set_model",
+    "add_writer",
+    "remove_writer",
+    "_add_recorded_name",
+    "_drop_model_of",
+    "_drop_writers_of",
+)
 # Compiled code reaches these without naming them.
 IMPLICIT = (
     *(check_indices, copied, copy_into, dot, get_masked, has_key, is_among, item, look_up),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -74,13 +75,20 @@ class Machine:
             raise faults.rebuild(error, running.frames, self._program.routines, self._heap) from None
 
     def _evaluate(self, arguments: tuple[Any, ...]) -> None:
-        with self._python_streams:
+        call: Any = self._program.routines[arguments[0]].for_python[arguments[1]][0]
+        with self._python_streams if _calls_more(call) else contextlib.nullcontext():
             faults.evaluate(arguments, self._program.routines, self._heap)
         if self._views.released_by:
             raise WorldError(
                 f"{self._views.released_by} in the middle of a compiled tick. "
                 "Do that outside the arguments of set_model."
             )
+
+
+@functools.lru_cache(256)
+def _calls_more(call: ast.Call) -> bool:
+    """Whether a call's arguments may draw random numbers. Swapping the streams takes longer than the rest."""
+    return any(isinstance(node, ast.Call) and node is not call for node in ast.walk(call))
 
 
 def _compile(

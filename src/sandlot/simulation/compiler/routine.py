@@ -6,7 +6,7 @@ import ast
 import dis
 import functools
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from sandlot.simulation.compiler.constants import fingerprint
@@ -52,6 +52,12 @@ class Routine:
             return repr(self.refusal)
         lines = [getattr(node, "lineno", 0) for node in ast.walk(self.tree)]
         return repr((ast.dump(self.tree, False), lines, self.ours, self.defaults, fingerprint(self.names)))
+
+    @functools.cached_property
+    def python_code(self) -> list[CodeType]:
+        """The expressions in `for_python`, ready to evaluate."""
+        trees = (ast.fix_missing_locations(ast.Expression(each)) for each, _ in self.for_python)
+        return [compile(tree, self.filename, "eval") for tree in trees]
 
     def sets(self, name: str) -> bool:
         """Whether it assigns to an attribute of that name."""
