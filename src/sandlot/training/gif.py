@@ -75,8 +75,10 @@ class Gif:
         changed = np.ones(frame.shape[:2], bool) if before is None else (frame != before) @ np.ones(3, bool)
         rows, columns = (np.flatnonzero(changed.any(axis)) for axis in (1, 0))
         box = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
-        # Only the pixels that changed get colours, from a palette of their own.
-        colored = Image.fromarray(frame[box][changed[box]][None]).quantize(_CLEAR)
+        # Only the pixels that changed get colours, from a palette of their own. Median cut keeps them
+        # exact where they fit; the octree, which newer Pillows default to, merges near ones.
+        pixels = Image.fromarray(frame[box][changed[box]][None])
+        colored = pixels.quantize(_CLEAR, Image.Quantize.MEDIANCUT)
         indices = np.full(changed[box].shape, _CLEAR, np.uint8)
         indices[changed[box]] = np.asarray(colored)[0]
         image = Image.fromarray(indices)
