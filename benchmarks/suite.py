@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from bridges import LearningAGame, PeerLearning, Stepping
+from drawing import Drawing
+from frames import Frames
 from launch import Launch
 from learning import Learning, Task
 from libraries import ENVPOOL, GYMNASIUM, REJAX, SANDLOT, SB3
@@ -9,7 +12,10 @@ from memory import Memory
 from options import Benchmark
 from process import Job
 from race import Peer, Race
+from scale import Scale, Turnover
 from threads import ENVPOOL_THREADS, PLAIN_THREADS, TORCH_THREADS, XLA_THREADS
+from uneven import Uneven
+from worlds import WorldRates, WorldScores
 
 # PPO's settings go by Sandlot's names, and each peer's job translates them. None is left to a default.
 PLAIN_PPO = {
@@ -93,6 +99,16 @@ BENCHMARKS: dict[str, Benchmark] = {
         Job(SANDLOT, "with_sandlot.launch", {"task": "roller", "steps": 2048}),
         Job(SANDLOT, "bare.imports"),
     ),
+    "worlds": WorldRates(),
+    "uneven": Uneven(),
+    "scale": Scale(),
+    "turnover": Turnover(),
+    "frames": Frames(),
+    "bridges": Stepping(),
+    "drawing": Drawing(),
+    "world-scores": WorldScores(),
+    "pettingzoo": LearningAGame(),
+    "sb3-roller": PeerLearning(percent_reached),
     "learning": Learning(
         "Learning with the defaults",
         Job(SANDLOT, "with_sandlot.learn"),
@@ -104,4 +120,4 @@ BENCHMARKS: dict[str, Benchmark] = {
         ],
     ),
 }
-ON_REQUEST = {"learning"}  # too long for the plain command
+ON_REQUEST = {"learning", "world-scores", "pettingzoo", "sb3-roller"}  # too long for the plain command

@@ -1,7 +1,6 @@
 """Measures the built-in worlds: how fast each one steps, and what it is possible to score in it."""
 
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from libraries import ENVPOOL, SANDLOT
@@ -9,6 +8,7 @@ from options import Options
 from output import figure, progress, spread, table, verdict
 from process import Job, Result
 from race import Peer, Race, _Entrant
+from sandlot.worlds import BUILT_IN
 from threads import ENVPOOL_THREADS
 
 AGENTS = 1024
@@ -52,12 +52,11 @@ class WorldRates:
 
 @dataclass(frozen=True)
 class WorldScores:
-    names: Sequence[str]
     title: str = "Returns in the built-in worlds"
 
     def __call__(self, options: Options) -> str:
         rows = []
-        for name in self.names:
+        for name in BUILT_IN:
             job = Job(SANDLOT, "in_worlds.score").given(name=name, copies=SCORED_COPIES, steps=options.steps)
             results = [job.given(seed=seed).run() for seed in range(options.repeats)]
             columns = ("random", "heuristic", "trained", "steps", "seconds")

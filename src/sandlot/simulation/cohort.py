@@ -29,9 +29,8 @@ _ALIKE = (
     "stacked_observations",
     "behavior_type",
 )
-
-
 _APART = "Give each kind its own behavior_name."
+_Columns = tuple[Any, Any, Any, Any, Any, Any, Any]  # the fields of `Reports` after the observations
 
 
 class Cohort:
@@ -239,7 +238,7 @@ class Cohort:
             self._no_endings = endings
         return endings
 
-    def _take_columns(self, outbox: Any, slot: np.ndarray) -> tuple[Any, ...]:
+    def _take_columns(self, outbox: Any, slot: np.ndarray) -> _Columns:
         count = len(slot)
         mask = outbox.masks.take().reshape(count, self._starts[-1]) if outbox.masked else None
         group_reward, elapsed = self._no_rewards[:count], outbox.elapsed.take()
