@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bridges import LearningAGame, PeerLearning, Stepping
+from devices import Devices
 from drawing import Drawing
 from frames import Frames
 from launch import Launch
@@ -106,6 +107,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "frames": Frames(),
     "bridges": Stepping(),
     "drawing": Drawing(),
+    "devices": Devices(),
     "world-scores": WorldScores(),
     "pettingzoo": LearningAGame(),
     "sb3-roller": PeerLearning(percent_reached),
@@ -120,4 +122,4 @@ BENCHMARKS: dict[str, Benchmark] = {
         ],
     ),
 }
-ON_REQUEST = {"learning", "world-scores", "pettingzoo", "sb3-roller"}  # too long for the plain command
+ON_REQUEST = {"devices", "learning", "pettingzoo", "sb3-roller", "world-scores"}  # long, or needing a GPU

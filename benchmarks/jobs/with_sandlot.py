@@ -34,6 +34,14 @@ def train(task: str, copies: int, steps: int, seed: int, ppo: dict[str, Any]) ->
         return {"rate": run.steps_per_second, "return": float(np.mean(_judge(run)))}
 
 
+def train_on(device: str, width: int, steps: int, seed: int) -> dict[str, float]:
+    """Train PPO on cart-poles with the defaults, but for the networks' width."""
+    algorithm = sandlot.PPO(hidden=(width, width))
+    with _trained("cartpole", algorithm, steps=steps, seed=seed, device=device) as run:
+        weights = sum(values.size for values in run.learner.get_weights().values())
+        return {"rate": run.steps_per_second, "weights": weights}
+
+
 def learn(task: str, steps: int | None, seed: int) -> dict[str, Any]:
     """Train with the defaults."""
     with _trained(task, steps=steps, seed=seed) as run:
