@@ -1,6 +1,7 @@
 """Who drives each behaviour of a run, and what the run reports about groups and statistics."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import sandlot
 from sandlot import PPO, Agent, Agents, Arena
 from sandlot.cli.main import main
 from sandlot.core.errors import CheckpointError, SettingsError, WorldError
+from sandlot.simulation.policies import check_policy
 from sandlot.training import loop
 from sandlot.training.settings import RunSettings
 from sandlot.training.settings_file import read_settings
@@ -167,16 +169,38 @@ def test_a_behaviour_that_set_model_brings_in_gets_a_learner():
     assert sandlot.evaluate(run.path, episodes=2).means.keys() == {"Graduate", "Senior"}
 
 
+def test_a_behaviour_that_set_model_brings_in_can_be_named_so_its_run_can_be_repeated(caplog):
+    run = trained(School, steps=512, behaviors={"Senior": {"discount": 0.5}}, evaluate=False)
+    assert "no behaviour 'Senior' unless set_model" in caplog.text
+    assert run.learners["Senior"].algorithm.discount == 0.5
+    assert same_weights(run.learners["Senior"], repeated(run).learners["Senior"])
+    run = trained(School, steps=512, behaviors={"Senior": "heuristic"})
+    assert sandlot.evaluate(run.path, episodes=1).means.keys() == {"Graduate"}
+
+
+def test_a_policy_is_refused_for_other_sizes_and_for_other_meanings(expert):
+    wider = type("Guesser", (Guesser,), {"discrete_branches": (9,)})
+    with pytest.raises(SettingsError, match=r"does not fit Guesser.*\(9,\)"):
+        sandlot.evaluate(expert.path, target=wider, episodes=1)
+    spec = expert.learner.spec
+    for other in (
+        replace(spec, action_space=replace(spec.action_space, starts=(-1,))),
+        replace(spec, observation_space=replace(spec.observation_space, entities=True)),
+    ):
+        with pytest.raises(SettingsError, match="does not fit Guesser"):
+            check_policy(expert.learner, "Guesser", other)
+
+
 def test_a_changed_decision_period_is_reported(expert, caplog):
     class Slower(Arena):
         pupil = Agents(Guesser, 1, behavior_name="Pupil")
         others = Agents(Guesser, 1, behavior_name="Other", decision_period=2)
 
     trained(Slower, beside(expert.path), steps=8, evaluate=False)
-    assert "Other was trained with decision_period 1, but the world now has 2" in caplog.text
+    assert "Other has decision_period 2, but its policy was trained with 1" in caplog.text
     slower = type("Guesser", (Guesser,), {"decision_period": 3})
     sandlot.evaluate(expert.path, target=slower, episodes=1)
-    assert "Guesser was trained with decision_period 1, but the world now has 3" in caplog.text
+    assert "Guesser has decision_period 3, but its policy was trained with 1" in caplog.text
 
 
 class Helper(Guesser):

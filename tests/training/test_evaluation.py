@@ -9,7 +9,7 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
 import sandlot
-from sandlot.core.errors import SettingsError, SpaceError
+from sandlot.core.errors import SettingsError
 from sandlot.training import epochs
 from sandlot.training.episodes import Evaluation
 
@@ -146,7 +146,7 @@ def test_a_run_finds_its_world_from_anywhere_and_says_when_it_has_changed(here, 
 
 def test_spaces_that_no_longer_fit_are_refused_with_both_shown(run):
     with pytest.raises(
-        SpaceError, match=r"space float32 of shape \(1,\), .*now has float32 of shape \(9,\)\."
+        SettingsError, match=r"shapes \{'obs': \(1,\)\}, but the agent has \{'obs': \(9,\)\}\."
     ):
         sandlot.evaluate(run, target=lambda: Echo(spaces.Box(0, 1, (9,))))
 

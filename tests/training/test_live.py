@@ -7,13 +7,14 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from gym_envs import SMALL, metrics, same_weights
 
 import sandlot
-from sandlot import PPO, Academy, Agent, Learner, Trainer
+from sandlot import PPO, Academy, Agent, Agents, Arena, Learner, Trainer
 from sandlot.core.errors import CheckpointError, NonFiniteError, SettingsError, SpaceError
 from sandlot.learning.programs import Program
 from sandlot.training import background
@@ -190,6 +191,117 @@ def test_it_starts_from_a_model_and_may_replace_that_run():
     for change in ({"hidden": [9]}, {"activation": "tanh"}):
         with pytest.raises(SpaceError, match="weights do not fit"):
             played(1, PPO(**change), first)
+
+
+def with_a_boss(frames, *arguments, **options):
+    with game(*arguments, **options) as academy:
+        academy.add(Teller(name="Boss"))
+        return play(academy, frames)
+
+
+def test_carrying_on_keeps_the_policy_of_a_behaviour_that_comes_late_or_never(caplog):
+    boss = with_a_boss(10, out="run").learners["Boss"]
+    again = {"policies": "run", "out": "run", "force": True, "save_every": 1e-3}
+    teller = played(12, **again).learners["Teller"]
+    assert same_weights(boss, sandlot.load("run", "Boss")) and "earlier policy for Boss" in caplog.text
+    assert same_weights(teller, sandlot.load("run", "Teller"))
+
+    with game(**again) as academy:
+        assert list(play(academy, 12).learners) == ["Teller"]  # waits for a save
+        academy.add(Teller(name="Boss"))
+        assert same_weights(boss, play(academy, 1).learners["Boss"])
+
+    with_a_boss(10, {"Teller": PPO(**SMALL), "Boss": "heuristic"}, {"Teller": "run"}, out="run", force=True)
+    assert same_weights(boss, sandlot.load("run", "Boss"))
+
+
+def test_a_run_can_be_loaded_while_a_save_replaces_its_checkpoint(monkeypatch):
+    def after_a_save(*arguments):
+        monkeypatch.setattr(Learner, "load", load)
+        academy.close()
+        return load(*arguments)
+
+    load = Learner.load
+    with game(out="run", save_every=1e-6) as academy:
+        teller = play(academy, 2).learners["Teller"]
+        monkeypatch.setattr(Learner, "load", after_a_save)
+        assert same_weights(teller, sandlot.load("run"))
+
+
+def test_a_scripted_behaviour_is_never_handed_the_policy_of_another():
+    with_a_boss(1, {"Teller": PPO(**SMALL), "Boss": "heuristic"}, out="run")
+    academy = Academy(policies="run")
+    academy.add(Teller(name="Other"))
+    academy.step()
+    academy.add(Teller(name="Boss"))
+    with pytest.raises(SettingsError, match="no policy for Boss, which was played by its heuristic"):
+        academy.step()
+
+
+@pytest.mark.parametrize(
+    ("clock", "by", "target"), [(1, "decision", 21), (1, "time", 17.58), (2, "time", 13.62882)]
+)
+def test_a_world_is_discounted_by_decisions_by_ticks_or_by_its_clock(clock, by, target):
+    class Slow(Agent):
+        discrete_branches = (2,)
+        decision_period = 3
+
+        def collect_observations(self, sensor):
+            sensor.add(20.0)
+
+        def on_action_received(self, action):
+            self.add_reward(1)
+
+    class Ticking(Arena):
+        slow = Agents(Slow)
+
+    class Clocked(Ticking):
+        time: float
+
+        def on_tick(self):
+            self.time += clock
+
+    trainer = Trainer(PPO(**SMALL, discount=0.9, discount_by=by))
+    with Academy(Ticking if clock == 1 else Clocked, compiled=False, trainer=trainer) as academy:
+        (batch,) = play(academy, 4)._trainees["Slow"].experience.take(1)
+    saved = sandlot.load(trainer.path)
+    critic = SimpleNamespace(value=lambda obs: obs["obs"][:, 0])
+    _, returns = saved.algorithm.targets(critic, batch.padded(saved.spec, 1), np.ones(1, bool))
+    assert returns.tolist() == pytest.approx([target], abs=1e-4)
+
+
+def test_reward_before_the_first_decision_is_only_reported_and_after_the_last_is_learnt_from():
+    class Fined(Teller):
+        decision_period = 3
+
+        def on_episode_begin(self):
+            self.number = 0.0
+            self.add_reward(5)
+
+        def on_action_received(self, action):
+            if self.step_count == 2:
+                self.end_episode()
+                self.add_reward(-1)
+
+    with Academy(trainer=PPO(**SMALL)) as academy:
+        fined = academy.add(Fined())
+        play(academy, 2)
+        fined.add_reward(100)  # after the ending's tick, so it comes before the next first decision
+        (batch,) = play(academy, 2)._trainees["Teller"].experience.take(2)
+    assert batch.reward.tolist() == [-1, -1] and list(academy.returns["Teller"]) == [4, 104]
+    assert metrics(academy.trainer)[-1]["return"] == 54
+
+
+def test_each_agent_keeps_its_own_mask_where_decisions_take_several_batches():
+    class Cornered(Teller):
+        def collect_action_masks(self, mask):
+            mask.forbid(0, int(self.number <= 0))  # leaves only the choice that pays
+
+    with Academy(trainer=Trainer(PPO(**SMALL), steps=300)) as academy:
+        for _ in range(40):
+            academy.add(Cornered())
+            academy.step()
+    assert set(academy.returns["Teller"]) == {1} and not academy.trainer.learning
 
 
 def test_each_behaviour_learns_or_keeps_its_own_driver(caplog):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from contextlib import suppress
 from typing import Any
 
 import sandlot
@@ -14,13 +15,21 @@ from sandlot.core.specs import BehaviorSpec, misfit
 logger = logging.getLogger("sandlot")
 
 
+class NoPolicyError(SettingsError):
+    """A run holds no policy for a behaviour that it played in another way."""
+
+
 def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | None:
-    """A path is loaded, onto `device`: the run's only policy, or else the one for this behaviour."""
+    """A path is loaded, onto `device`: the run's policy for this behaviour, or else its only one."""
     if isinstance(model, str | os.PathLike):
         try:
-            return sandlot.load(model, device=device)
-        except SettingsError:
             return sandlot.load(model, behavior, device=device)
+        except NoPolicyError:
+            raise  # the only policy is known to be another behaviour's
+        except SettingsError:
+            with suppress(SettingsError):
+                return sandlot.load(model, device=device)
+            raise
     if model is not None and (isinstance(model, type) or not hasattr(model, "act")):
         raise SettingsError(
             f"The policy for {behavior} is {model!r}. Pass a run's path, or what `sandlot.load` returns."
@@ -36,10 +45,21 @@ def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | N
 def check_policy(policy: Actor, behavior: str, spec: BehaviorSpec) -> None:
     """Refuse a policy that was made for other spaces, and report one trained at another pace."""
     trained = getattr(policy, "spec", spec)
-    if difference := misfit(trained, spec):
-        raise SettingsError(f"The policy does not fit {behavior}: {difference}")
+    if difference := misfit(trained, spec) or _other_meaning(trained, spec):
+        raise SettingsError(
+            f"The policy does not fit {behavior}: {difference} Undo the change, or train again."
+        )
     if trained.decision_period != spec.decision_period:
         logger.warning(
             "%s has decision_period %d, but its policy was trained with %d. (0 is on request, or mixed.)",
             *(behavior, spec.decision_period, trained.decision_period),
         )
+
+
+def _other_meaning(trained: BehaviorSpec, spec: BehaviorSpec) -> str | None:
+    """Arrays of equal sizes may still differ in their bounds, their starts or what they hold."""
+    if trained.observations != spec.observations:
+        return f"it was made to observe {trained.observations}, but the agent has {spec.observations}."
+    if trained.action_space != spec.action_space:
+        return f"it was made for the actions {trained.action_space}, but the agent has {spec.action_space}."
+    return None

@@ -1,19 +1,11 @@
 """Who plays a behaviour that does not learn: a policy, its heuristic, or whatever the world has fixed."""
 
-from __future__ import annotations
-
-import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sandlot.core.environment import Actor, Environment
-from sandlot.core.errors import SettingsError, SpaceError
-from sandlot.core.specs import BehaviorSpec
+from sandlot.core.errors import SettingsError
 
-if TYPE_CHECKING:
-    from sandlot.learning.learner import Learner
-
-log = logging.getLogger("sandlot")
 HEURISTIC = "heuristic"
 
 
@@ -47,23 +39,3 @@ def fixed_actor(env: Any, name: str, given: Actor | str | None) -> Actor | None:
             f"{name} is to play by its heuristic, but only an Agent class has one. Give it a run's path."
         )
     return env.heuristic(name)
-
-
-def check_fit(behavior: str, learner: Learner, spec: BehaviorSpec) -> None:
-    """Refuse a policy that was made for other spaces. Observations match by name, in any order."""
-    saved = learner.spec
-    fits = {
-        "observation": saved.observations == spec.observations,
-        "action": saved.action_space == spec.action_space,
-    }
-    for role in (role for role in fits if not fits[role]):
-        then, now = (getattr(each, f"{role}_space") for each in (saved, spec))
-        raise SpaceError(
-            f"The policy for {behavior} was trained on the {role} space {then}, but the world now has "
-            f"{now}. Undo the change, or train again."
-        )
-    if saved.decision_period != spec.decision_period:
-        log.warning(
-            f"The policy for {behavior} was trained with decision_period {saved.decision_period}, "
-            f"but the world now has {spec.decision_period}."
-        )

@@ -135,16 +135,23 @@ class RunFolder:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def save(
-        self, steps: int, learners: Mapping[str, Learner], fixed: Collection[str], heuristic: Collection[str]
+        self,
+        steps: int,
+        learners: Mapping[str, Learner | Path],
+        fixed: Collection[str],
+        heuristic: Collection[str],
     ) -> None:
-        """Write a checkpoint and make it the latest."""
+        """Write a checkpoint and make it the latest. A path is a saved learner, which is copied."""
         name = f"step-{steps}"
         if name == self.record.latest:
             return
         draft = self.path / CHECKPOINTS / f"{name}.draft"
         folders = {behavior: f"{index}-{_safe(behavior)}" for index, behavior in enumerate(learners)}
         for behavior, learner in learners.items():
-            learner.save(draft / folders[behavior])
+            if isinstance(learner, Path):
+                shutil.copytree(learner, draft / folders[behavior], dirs_exist_ok=True)
+            else:
+                learner.save(draft / folders[behavior])
         contents = Contents(steps=steps, learners=folders, fixed=tuple(fixed), heuristic=tuple(heuristic))
         draft.mkdir(parents=True, exist_ok=True)
         (draft / CONTENTS).write_text(contents.model_dump_json(indent=2) + "\n", encoding="utf-8")

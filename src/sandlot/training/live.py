@@ -5,25 +5,28 @@ import logging
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from sandlot.core.environment import Actions, Actor, Step
-from sandlot.core.errors import SettingsError, suggest
+from sandlot.core.errors import CheckpointError, SettingsError, suggest
 from sandlot.core.settings import Settings
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.learner import Learner
 from sandlot.learning.optimizers import Positive
 from sandlot.learning.ppo import PPO
+from sandlot.simulation.policies import check_policy
 from sandlot.training import defaults
 from sandlot.training.background import BackgroundTrainee, Worker
 from sandlot.training.behaviors import Behavior
-from sandlot.training.fixed import check_fit, is_heuristic
+from sandlot.training.fixed import is_heuristic
 from sandlot.training.folder import SETTINGS, RunFolder, Status, check_out
 from sandlot.training.metrics import metrics_line
 from sandlot.training.roster import Roster
+from sandlot.training.run import Checkpoint
 from sandlot.training.seeds import derive
 from sandlot.training.settings import RunSettings
 from sandlot.training.settings_file import to_yaml
@@ -73,6 +76,7 @@ class Trainer:
         self._behaviors: dict[str, Behavior] = {}
         self._trainees: dict[str, BackgroundTrainee] = {}
         self._folder: RunFolder | None = None
+        self._kept: list[str] = []  # the behaviours whose saved policies are the earlier run's
         self._worker = Worker()
         self._closed = False
         self._epoch = 0
@@ -104,7 +108,7 @@ class Trainer:
             if model is not None:
                 raise SettingsError(f"Both the Trainer and policies= say who plays {name}. Leave one out.")
             if name in roster.fixed_learners:
-                check_fit(name, roster.fixed_learners[name], spec)
+                check_policy(roster.fixed_learners[name], name, spec)
             return None if name in roster.heuristic else roster.fixed[name]
         if model is not None and not isinstance(model, Learner):
             if name in roster.named:
@@ -137,6 +141,8 @@ class Trainer:
         if self._folder and (self.learning or error):
             unfinished: Status = "interrupted" if self._settings.steps else "finished"
             self._save(*self._end_epoch("failed" if error else unfinished))
+        if self._kept:
+            log.warning(f"{self.path} keeps its earlier policy for {', '.join(self._kept)}.")
         if error and not self._worker.error_raised:
             raise error
 
@@ -186,9 +192,15 @@ class Trainer:
             return  # nothing has been learnt that could be worth the earlier run
         settings = self._settings.model_copy(update=roster.as_settings(learners, folder.path))
         folder.write(SETTINGS, to_yaml(settings.model_dump(exclude_defaults=True)))
-        fixed = roster.fixed | self._left
-        heuristic = [name for name, driver in fixed.items() if is_heuristic(driver)]
-        folder.save(steps, learners | roster.fixed_learners, fixed, heuristic)
+        policies: dict[str, Learner | Path] = {**learners, **roster.fixed_learners}
+        # A behaviour may appear long after the first save, or not at all this time. Its policy must last.
+        earlier = _checkpoint_in(folder)
+        kept = {name: path for name, path in earlier.learners.items() if name not in policies}
+        drivers = {name: driver for name, driver in (roster.fixed | self._left).items() if name not in kept}
+        fixed = [*drivers, *(name for name in kept if name in earlier.fixed)]
+        heuristic = [name for name, driver in drivers.items() if is_heuristic(driver)]
+        folder.save(steps, policies | kept, fixed, heuristic)
+        self._kept = list(kept)
         folder.update(status=status)
         metrics = {name: episodes | self._trainees[name].metrics for name, episodes in metrics.items()}
         folder.log(metrics_line(epoch, steps, seconds, metrics))
@@ -196,6 +208,13 @@ class Trainer:
 
 class _Driver(NamedTuple):
     act: Callable[[Step], Actions]
+
+
+def _checkpoint_in(folder: RunFolder) -> Checkpoint:
+    """Return what `load` would read from the folder now, or an empty checkpoint."""
+    with suppress(CheckpointError):
+        return Checkpoint.find(folder.path)
+    return Checkpoint(folder.path, {})
 
 
 def _continuing(wanted: PPO, earlier: Any) -> PPO:

@@ -1,5 +1,6 @@
 """Reads what a user wants each behaviour to be driven by, and sets that up."""
 
+import logging
 import math
 import os
 from collections.abc import Collection, Mapping
@@ -13,14 +14,17 @@ from sandlot.learning.algorithm import Algorithm
 from sandlot.learning.learner import Learner
 from sandlot.learning.ppo import PPO
 from sandlot.learning.registry import ALGORITHMS, algorithm_from, describe
+from sandlot.simulation.policies import check_policy
 from sandlot.training import defaults
 from sandlot.training.behaviors import Behavior
-from sandlot.training.fixed import HEURISTIC, check_fit, fixed_actor, fixed_by, is_heuristic
+from sandlot.training.fixed import HEURISTIC, fixed_actor, fixed_by, is_heuristic
 from sandlot.training.run import Checkpoint, algorithms_of
 from sandlot.training.seeds import derive
 from sandlot.training.settings import Plan, RunSettings, driver_settings, merged
 from sandlot.training.targets import Target
 from sandlot.training.trainee import Trainee
+
+log = logging.getLogger("sandlot")
 
 
 class Roster:
@@ -59,11 +63,13 @@ class Roster:
         """The algorithm by which the number of copies is chosen."""
         return next((value for value in self.named.values() if isinstance(value, Algorithm)), self.default)
 
-    def check_names(self, behaviors: Collection[str]) -> None:
-        """Refuse a name that matches none of the world's behaviours."""
-        for name in self.named:
-            if name not in behaviors:
-                raise SettingsError(f"The world has no behaviour {name!r}. {suggest(str(name), behaviors)}")
+    def check_names(self, behaviors: Collection[str], more_may_come: bool) -> None:
+        """Refuse a name that matches none of the world's behaviours, and never will."""
+        for name in (name for name in self.named if name not in behaviors):
+            hint = suggest(str(name), behaviors)
+            if not more_may_come:
+                raise SettingsError(f"The world has no behaviour {name!r}. {hint}")
+            log.warning(f"The world has no behaviour {name!r} unless set_model brings it in. {hint}")
 
     def check_something_learns(self, env: Environment, behaviors: Collection[str]) -> None:
         if behaviors and all(name in self.fixed or name in fixed_by(env) for name in behaviors):
@@ -72,7 +78,7 @@ class Roster:
     def build(self, env: Environment, name: str, target: Target, plan: Plan) -> Behavior:
         """Set a behaviour up, when it is first seen."""
         if name in self.fixed_learners:
-            check_fit(name, self.fixed_learners[name], env.behaviors[name])
+            check_policy(self.fixed_learners[name], name, env.behaviors[name])
         if name in fixed_by(env) and name in self.named and name not in self.fixed:
             raise SettingsError(
                 f"{name} is set up for training, but its behavior_type fixes how it plays. Leave one out."

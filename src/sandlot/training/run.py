@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sandlot.core.environment import Actor
 from sandlot.core.errors import CheckpointError, SettingsError, suggest
+from sandlot.simulation.policies import NoPolicyError
 from sandlot.training.folder import CHECKPOINTS, CONTENTS, RECORD, Contents, Record, Status, read_json
 from sandlot.training.settings import RunSettings
 
@@ -90,6 +92,12 @@ class Checkpoint:
 
     def load(self, behavior: str, device: str | None = None, algorithm: Any = None) -> Learner:
         """`algorithm` is the user's own class or instance, or a mapping from behaviours to those."""
+        if behavior in self.fixed and behavior not in self.learners:
+            how = "its heuristic" if behavior in self.heuristic else "an actor of your own"
+            raise NoPolicyError(
+                f"{self.path} has no policy for {behavior}, which was played by {how}. Give each behaviour "
+                f"its own in a mapping. `sandlot.load` reads those of {', '.join(self.learners)}."
+            )
         if behavior not in self.learners:
             raise SettingsError(
                 f"{self.path} has no behaviour {behavior!r}. {suggest(behavior, self.learners)}"
@@ -120,6 +128,15 @@ def load(
 
     Nor is an algorithm of your own: pass its class as `algorithm`, unless `run` is what `train` returned.
     """
+    # A run that is still learning deletes its checkpoint once it has saved the next.
+    with suppress(CheckpointError):
+        return _load(run, behavior, latest, algorithm, device)
+    return _load(run, behavior, latest, algorithm, device)
+
+
+def _load(
+    run: str | os.PathLike[str], behavior: str | None, latest: bool, algorithm: Any, device: Any
+) -> Learner:
     checkpoint = Checkpoint.find(run, latest)
     if behavior is None:
         if len(checkpoint.learners) != 1:

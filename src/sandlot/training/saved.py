@@ -9,7 +9,8 @@ from typing import Any
 
 from sandlot.core.environment import Actor, Environment
 from sandlot.core.errors import SettingsError
-from sandlot.training.fixed import HEURISTIC, check_fit, fixed_actor, fixed_by
+from sandlot.simulation.policies import check_policy
+from sandlot.training.fixed import HEURISTIC, fixed_actor, fixed_by
 from sandlot.training.folder import RECORD, SETTINGS, Record, read_json
 from sandlot.training.run import Checkpoint, Run, algorithms_of
 from sandlot.training.seeds import derive
@@ -55,7 +56,7 @@ class SavedRun:
         learner = next(iter(self.learners.values())) if self._alone and trained else self.learners.get(name)
         given: Actor | str | None
         if learner is not None:
-            check_fit(name, learner, env.behaviors[name])
+            check_policy(learner, name, env.behaviors[name])
             given = learner.actor(sample and trained, derive(seed, f"actor {name}"))
         else:
             given = HEURISTIC if name in self.checkpoint.heuristic else deepcopy(self._actors.get(name))

@@ -59,6 +59,8 @@ class Target:
     """Each behaviour's expected share of a world's decisions."""
     arena_steps: int | None = None
     """An arena's `max_step`, where 0 is no limit. None if the target has no matches that end for all."""
+    swaps_models: bool = False
+    """Whether `set_model` may bring in behaviours beyond `behavior_names`."""
 
     def at_least_an_episode(self, steps: int) -> int:
         """Raise a number of steps to the declared length of an episode. Call it after `open`."""
@@ -138,12 +140,15 @@ def _from_world(
     cls: type, name: str, address: str | None, files: dict[str, str], settings: RunSettings, heuristics: bool
 ) -> Target:
     from sandlot.simulation.arena import Arena
+    from sandlot.simulation.copies import classes_of
+    from sandlot.simulation.validation import swaps_models
     from sandlot.simulation.world import World
 
     _refuse_bridge_settings(name, settings)
     world = World(cls, settings.compiled, settings.world, heuristics)
     arena_steps = cls.max_step if issubclass(cls, Arena) else None
-    return Target(world, name, address, files, "anytime", world.behavior_names, world.shares, arena_steps)
+    names, swaps = world.behavior_names, swaps_models(classes_of(world.arena_class))
+    return Target(world, name, address, files, "anytime", names, world.shares, arena_steps, swaps)
 
 
 def _refuse_bridge_settings(name: str, settings: RunSettings) -> None:

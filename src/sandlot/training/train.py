@@ -105,7 +105,7 @@ def _train(
         plan = plan.model_copy(update={"copies": env.copies, "eval_max_steps": cap})
         loop = Loop(env, plan.steps, lambda name: roster.build(env, name, target, plan))
         names = {*env.behaviors, *target.behavior_names}
-        roster.check_names(names)
+        roster.check_names(names, target.swaps_models)
         roster.check_something_learns(env, names)
         # Most mistakes show in the first step. Until it is over, nothing on disk is touched.
         loop.run(until=1)
