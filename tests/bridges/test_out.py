@@ -1,11 +1,15 @@
 """The bridges out: known values on scripted worlds, each library's own checks, and round trips."""
 
+import pickle
 import re
 import subprocess
 import sys
+from copy import copy as shallow_copy
+from copy import deepcopy
 from pathlib import Path
 from typing import ClassVar
 
+import cloudpickle
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -509,6 +513,9 @@ class Idle(Arena):
         (lambda: python(as_gymnasium_vector, Nim, 2, autoreset_mode="never"), "'NextStep'"),
         (lambda: python(as_pettingzoo, Nim, policies={"Taker": "heuristic"}), "no agent is left"),
         (lambda: python(as_pettingzoo, Nim).step(0), "Call reset"),
+        (lambda: python(as_pettingzoo, Nim).last(), "Call reset"),
+        (lambda: python(as_pettingzoo, Nim).agent_iter(), "Call reset"),
+        (lambda: python(as_gymnasium, "balance").reset(options={"gusts": 1}), "\"parameters\": {'gusts'"),
     ],
 )
 def test_a_mistake_is_named(mistake, message, monkeypatch):
@@ -524,6 +531,50 @@ def test_a_wrong_action_is_refused_and_changes_nothing(action):
     with pytest.raises(SandlotError, match="Taker"):
         env.step(action)
     assert env.step(0)[0] == 4
+
+
+def test_a_parallel_step_that_is_refused_leaves_no_action_behind():
+    env = python(as_pettingzoo_parallel, "soccer")
+    env.reset(seed=0)
+    with pytest.raises(SandlotError, match="Player"):
+        env.step(dict.fromkeys(env.agents, np.zeros(2)) | {"players_2": [np.nan, 0]})
+    env.step(dict.fromkeys(env.agents, np.ones(2)))
+    assert [player.last_action.continuous.tolist() for player in env.arena.players] == [[1, 1]] * 4
+
+
+@pytest.mark.parametrize("clone", [shallow_copy, deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_is_built_anew_with_the_same_arguments_and_shares_nothing(clone):
+    options = {"agent": "pushers_1", "parameters": {"weight": 3}}
+    for env in (
+        python(as_gymnasium, "push", **options),
+        python(as_gymnasium_vector, "push", 2, autoreset_mode="SameStep", **options),
+        python(as_pettingzoo, "push", render_mode="rgb_array"),
+        python(as_pettingzoo_parallel, "push"),
+    ):
+        first = env.reset(seed=0, options={"parameters": {"weight": 1}})
+        twin = clone(env)
+        assert (type(twin), twin.metadata, twin.render_mode) == (type(env), env.metadata, env.render_mode)
+        assert data_equivalence(twin.reset(seed=0), first)
+        own, other = (each.arena if hasattr(each, "arena") else each.arenas[0] for each in (env, twin))
+        assert own is not other and (other.weight, other.block_x) == (1, own.block_x)
+
+
+def test_cloudpickle_leaves_the_class_of_a_script_as_it_is(monkeypatch):
+    cls = type("Scripted", (Walker,), {"__module__": "__main__", "heuristic": lambda self, action: None})
+    monkeypatch.setattr(sys.modules["__main__"], "Scripted", cls, raising=False)
+    heuristic = cls.heuristic
+    pickle.loads(cloudpickle.dumps(python(as_gymnasium, cls)))
+    assert cls.heuristic is heuristic
+
+
+def test_films_run_at_the_worlds_own_pace_and_blank_ones_are_explained(caplog):
+    assert python(as_gymnasium, "balance").metadata["render_fps"] == 10
+    assert python(as_pettingzoo_parallel, "soccer").metadata["render_fps"] == 10
+    env = python(as_gymnasium, Nim, render_mode="rgb_array")
+    env.reset()
+    env.render()
+    env.render()
+    assert caplog.text.count("does not draw itself") == 1
 
 
 def test_no_jax_is_imported():

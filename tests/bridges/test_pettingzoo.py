@@ -335,6 +335,31 @@ def test_an_environment_that_breaks_the_rules_is_told_which(spoil, message):
         episodes(opened(Broken), 3)
 
 
+def test_a_mask_that_the_observation_space_does_not_declare_is_refused_rather_than_ignored():
+    class Undeclared(Lives):
+        def observation_space(self, agent):
+            return spaces.Dict(observation=super().observation_space(agent))
+
+        def observe(self):
+            return {
+                name: {"observation": x, "action_mask": [1, 1, 0]} for name, x in super().observe().items()
+            }
+
+    with pytest.raises(SpaceError, match="'action_mask' that its space lacks"):
+        opened(Undeclared).reset()
+
+
+@pytest.mark.parametrize("late", [0, 5])
+def test_a_reward_for_the_dead_is_dropped_with_one_warning(late, caplog):
+    class Posthumous(Lives):
+        def step(self, actions):
+            obs, rewards, *rest = super().step(actions)
+            return obs, {"a_0": late} | rewards, *rest
+
+    assert len(episodes(opened(Posthumous, copies=2), 7)) == 8
+    assert caplog.text.count("'a_0' was paid 5") == len(caplog.records) == bool(late)
+
+
 def test_a_game_that_never_retires_its_players_is_refused_rather_than_waited_for():
     env = parallel_to_aec(Lives())
     env.env._was_dead_step = lambda action: None

@@ -96,3 +96,12 @@ def test_a_missing_pygame_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pygame", None)
     with pytest.raises(NoWindowError, match=r'pip install "\.\[window\]"'):
         Window()
+
+
+def test_a_container_is_known_to_have_no_screen_without_asking_sdl(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(pygame.display, "init", lambda: pytest.fail("SDL prints errors of its own"))
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(NoWindowError, match="no screen"):
+        Window()

@@ -4,8 +4,10 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pygame
 import pytest
@@ -260,6 +262,9 @@ def test_a_gymnasium_run_is_watched_through_its_own_render():
     assert showing.returns == {"agent": [showing.ticks]}
     pictures = frames("pole.gif")
     assert len(pictures) > 1 and pictures[0][0].shape == (100, 150, 3)
+    # A maker with no name to be imported by is asked for pictures too.
+    unnamed = sandlot.watch(run, target=partial(gymnasium.make, "CartPole-v1"), out="b.gif", ticks=2, size=9)
+    assert unnamed.ticks == 2
 
 
 def test_a_recording_with_a_limit_needs_no_screen(no_screen, caplog):

@@ -62,10 +62,13 @@ class WorldEnv(gymnasium.Env):
     def __init__(self, host: Host, agent: str | None, render_mode: str | None) -> None:
         self._host = host
         self._lanes = Lanes(host, agent, 1)
-        self._screen = Screen(render_mode, host.name, host.frames_per_second)
+        self._screen = Screen(render_mode, host.name, host.steps_per_second([self._lanes.offer]))
         self.metadata, self.render_mode = self._screen.metadata, render_mode
         self.observation_space = self._lanes.offer.observation_space()
         self.action_space = self._lanes.offer.action_space()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._host.recipe(type(self), self._lanes.agent, self.render_mode)
 
     @property
     def arena(self) -> Any:
@@ -114,7 +117,7 @@ class WorldVectorEnv(VectorEnv):
     ) -> None:
         self._host = host
         self._lanes = Lanes(host, agent, copies)
-        self._screen = Screen(render_mode, host.name, host.frames_per_second)
+        self._screen = Screen(render_mode, host.name, host.steps_per_second([self._lanes.offer]))
         self._mode = mode
         self.metadata, self.render_mode = {**self._screen.metadata, "autoreset_mode": mode}, render_mode
         self.num_envs = copies
@@ -122,6 +125,9 @@ class WorldVectorEnv(VectorEnv):
         self.single_action_space = self._lanes.offer.action_space()
         self.observation_space = batch_space(self.single_observation_space, copies)
         self.action_space = batch_space(self.single_action_space, copies)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._host.recipe(type(self), self._lanes.agent, self.num_envs, self.render_mode, self._mode)
 
     @property
     def arenas(self) -> list[Any]:

@@ -18,7 +18,7 @@ class Factory:
         self, function: Callable[..., Any], parameters: Mapping[str, Any] | None, name: str | None = None
     ) -> None:
         self.name: str = name or str(getattr(function, "__name__", function))
-        self._function = function
+        self.function = function
         self._parameters = dict(parameters or {})
         self._made: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._waiting: list[Any] = []
@@ -33,7 +33,7 @@ class Factory:
         if self._waiting:
             return self._waiting.pop()
         try:
-            env = self._function(**self._parameters)
+            env = self.function(**self._parameters)
         except TypeError as error:
             refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
             if not refused or refused[1] not in self._parameters:
@@ -55,7 +55,7 @@ class Factory:
 
     def _check_arguments(self) -> None:
         try:
-            signature = inspect.signature(self._function)
+            signature = inspect.signature(self.function)
         except ValueError:
             return  # native code may not tell
         try:

@@ -51,6 +51,7 @@ class GymSource:
             self._target = Factory(partial(_make_id, target), parameters, target)
         elif callable(target):
             self._target = Factory(target, parameters)
+        self.maker = self._target.function if isinstance(self._target, Factory) else None
 
     def open(self, copies: int, seed: int | np.random.SeedSequence) -> Environment:
         owned = not self.ready_made

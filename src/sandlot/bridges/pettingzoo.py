@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class ZooSource:
         info_masks: bool = True,
     ) -> None:
         self._target = target
+        self.maker = target.function if isinstance(target, Factory) else None
         self._image_layout = image_layout
         self._info_masks = info_masks
         sample = target.peek() if isinstance(target, Factory) else target
@@ -73,8 +75,9 @@ class ZooCopies:
         self._seed = seed
         self._owned = owned
         self._gatherers: dict[str, Gatherer] = {}
+        parallel_game = partial(ParallelGame, warned=Event())
         self._games = [
-            (ParallelGame if isinstance(env, ParallelEnv) else TurnGame)(
+            (parallel_game if isinstance(env, ParallelEnv) else TurnGame)(
                 env, Table(partial(self._seat, env, copy), cast.is_duel)
             )
             for copy, env in enumerate(envs)

@@ -1,13 +1,16 @@
 """Plays one PettingZoo environment, game after game: all agents at once, or turn by turn."""
 
+import logging
 from collections.abc import Callable, Hashable
 from numbers import Integral, Real
+from threading import Event
 from typing import Any
 
 from sandlot.bridges.values import misshapen, read_reward
 from sandlot.bridges.zoo_steps import Seat
 from sandlot.core.errors import WorldError
 
+log = logging.getLogger("sandlot")
 STEP_RESULT = "(observations, rewards, terminations, truncations, infos), each a dictionary by agent"
 
 
@@ -84,11 +87,12 @@ class Table:
 
 
 class ParallelGame:
-    """A `ParallelEnv`. In each step, all its living agents decide."""
+    """A `ParallelEnv`. In each step, all its living agents decide. All copies share `warned`."""
 
-    def __init__(self, env: Any, table: Table) -> None:
+    def __init__(self, env: Any, table: Table, warned: Event) -> None:
         self._env = env
         self._table = table
+        self._warned = warned
         self._gone: set[Hashable] = set()
 
     def reset(self, seed: int | None = None) -> None:
@@ -112,19 +116,33 @@ class ParallelGame:
             raise misshapen("PettingZoo", "step", result, STEP_RESULT) from None
         table.move()
         # Some environments go on flagging their dead, or add a flag such as "__all__".
-        for agent in dict.fromkeys(over):
-            if agent in table.seats or (agent in observations and agent not in self._gone):
-                obs, reward = observations.get(agent), rewards.get(agent, 0.0)
-                table.end(agent, obs, reward, terminations.get(agent), infos.get(agent))
+        ended = [
+            agent
+            for agent in dict.fromkeys(over)
+            if agent in table.seats or (agent in observations and agent not in self._gone)
+        ]
+        for agent in ended:
+            obs, reward = observations.get(agent), rewards.get(agent, 0.0)
+            table.end(agent, obs, reward, terminations.get(agent), infos.get(agent))
         self._gone = set(over)
         living = [agent for agent in self._env.agents if agent not in self._gone]
         for agent in living:
             table.decide(agent, observations.get(agent), rewards.get(agent, 0.0), infos.get(agent))
         if len(table.seats) > len(living):
             raise table.vanished(next(agent for agent in table.seats if agent not in living))
+        if len(rewards) > len(living) + len(ended) and not self._warned.is_set():
+            self._report_dropped(rewards, rewards.keys() - {*living, *ended, "__all__"})
         if not living:
             table.finish()
             self.reset()
+
+    def _report_dropped(self, rewards: dict[Hashable, Any], absent: set[Hashable]) -> None:
+        if paid := [agent for agent in absent if rewards[agent]]:
+            self._warned.set()
+            log.warning(
+                f"Agent {paid[0]!r} was paid {rewards[paid[0]]} while it was not in the game, and such "
+                "rewards are dropped. End its episode only once it has been paid. This is said only once."
+            )
 
 
 class TurnGame:

@@ -53,6 +53,11 @@ class Gatherer:
     def receive(self, seat: Seat, obs: Any, info: Any) -> None:
         seat.obs = keep(obs)
         if not self._observes_mask:
+            if isinstance(obs, dict) and MASK in obs:
+                raise SpaceError(
+                    f"The observation of {seat.agent!r} has an {MASK!r} that its space lacks. Declare "
+                    f"Dict({{'observation': ..., {MASK!r}: MultiBinary(n)}}), or move the mask to the info."
+                )
             seat.mask = keep(info[MASK]) if info and self._info_masks and MASK in info else None
         elif isinstance(obs, dict) and MASK in obs:
             seat.mask = seat.obs[MASK]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from typing import Any
 
@@ -13,6 +14,7 @@ from sandlot.simulation.keyboard import KEYS, Keys
 
 MOST_FPS = 60.0
 FRAME = 1 / MOST_FPS
+_SIGNS_OF_A_SCREEN = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER")
 _OTHER_NAMES = {"return": "enter"} | {
     f"{side} {key}": key for side in ("left", "right") for key in ("shift", "ctrl")
 }
@@ -103,6 +105,9 @@ def _start_pygame() -> Any:
         raise NoWindowError(
             'A window needs pygame-ce. In the Sandlot folder, run: pip install ".[window]"'
         ) from None
+    # In a container, SDL's search for a screen makes Wayland print an error of its own.
+    if sys.platform == "linux" and not any(map(os.environ.get, _SIGNS_OF_A_SCREEN)):
+        raise NoWindowError("There is no screen to open a window on.")
     try:
         pygame.display.init()
     except pygame.error as error:

@@ -110,11 +110,13 @@ def _find_world(given: Any, target: Any, world: Mapping[str, Any]) -> Target:
 
 
 def _drawable(found: Target, settings: RunSettings) -> Target:
-    if isinstance(found.source, World) or found.address is None:
+    # A lambda, a partial or a nested function has no address.
+    maker = found.address or getattr(found.source, "maker", None)
+    if isinstance(found.source, World) or maker is None:
         return as_python(found)
     rendering = settings.model_copy(update={"world": {**settings.world, "render_mode": "rgb_array"}})
     try:
-        return find_target(found.address, rendering)
+        return find_target(maker, rendering)
     except SettingsError:  # its maker takes no render_mode, but may well set one itself
         return found
 

@@ -82,6 +82,7 @@ class Game:
         self._host = host
         self._places: dict[str, list[Place]] = {}
         offers = host.describe(names)
+        self.offers = list(offers.values())
         for name, offer in offers.items():
             # PettingZoo wants one kind of space for all agents, and its API test fails on a mixture.
             offer.is_dict = any(other.is_dict for other in offers.values())
@@ -121,15 +122,17 @@ class Game:
         raise host.impatient("any of the offered agents")
 
     def answer(self, player: Player, action: Any) -> None:
+        """Until `advance`, a later answer replaces this one, so a step that was refused can be repeated."""
         offer = player.place.offer
         actions = offer.actions(action)
         if offer.masked:
             actions = offer.within(actions, player.allowed)
         self._host.env.answer(offer.name, np.array([player.place.slot]), actions)
-        player.deciding = False
 
     def advance(self) -> list[Player]:
         """Run until a guest decides or the game is over. Return those who ended, then those who play on."""
+        for player in self._present():
+            player.deciding = False
         ended: list[Player] = []
         for _ in range(MOST_TURNS):
             news = self._host.advance()

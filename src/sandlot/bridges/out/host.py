@@ -1,8 +1,10 @@
 """Runs a world in which another library drives some agents, the guests. The host plays all the others."""
 
+import os
 import pkgutil
 import secrets
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,10 +40,14 @@ class Host:
     ) -> None:
         cls = _world_class(world)
         self.name = cls.__name__
-        self.frames_per_second = getattr(cls, "ticks_per_second", 30)
         self.policies = _as_policies({} if policies is None else policies)
         heuristics = HEURISTIC in self.policies.values() or (alone and issubclass(cls, Arena))
         self._world = World(cls, compiled, parameters, heuristics)
+        self._arguments = cls, dict(policies or {}), compiled, alone
+        classes: list[Any] = classes_of(self._world.arena_class)
+        self._parameter_names = {
+            name for each in classes for name, field in each._fields.items() if field.is_parameter
+        }
         self._guests: dict[str, np.ndarray | None] = {}
         self._silence: dict[str, Step] = {}  # for the steps before a guest's behaviour first reports
         self.is_seeded = False
@@ -56,6 +62,23 @@ class Host:
     def free_behaviors(self) -> list[str]:
         """Those that the world does not play itself."""
         return [name for name in self._world.behavior_names if name not in self.env.fixed]
+
+    def recipe(self, kind: type, *arguments: Any) -> tuple[Any, ...]:
+        """Tell pickle to build `kind(host, *arguments)` anew, as Gymnasium's `EzPickle` does.
+
+        Libraries multiply an environment in this way, and a living world cannot be pickled.
+        """
+        cls, given, compiled, alone = self._arguments
+        policies = {name: os.fspath(p) if isinstance(p, os.PathLike) else p for name, p in given.items()}
+        host = policies, self._world.parameters, compiled, alone
+        return _rebuild, (kind, _address(cls) or cls, host, arguments)
+
+    def steps_per_second(self, offers: Iterable[Offer]) -> float:
+        """The pace at which these guests' steps show the world at its own speed."""
+        arena = self.env.arenas[0]
+        pace = getattr(arena, "ticks_per_second", getattr(arena._everyone[0], "ticks_per_second", 30))
+        period = min(offer.spec.decision_period or 1 for offer in offers)
+        return pace if period == 1 else pace / period
 
     def describe(self, names: Collection[str]) -> dict[str, Offer]:
         """Play a spare copy until these behaviours have shown their spaces."""
@@ -92,6 +115,9 @@ class Host:
 
     def take_options(self, options: Mapping[str, Any] | None) -> bool:
         """Apply the "parameters" among a reset's options. Return whether there were any."""
+        # Other keys must pass, since libraries and their API tests add their own.
+        if options and (loose := self._parameter_names & (options.keys() - {"parameters"})):
+            raise SettingsError(f'Pass a parameter as options={{"parameters": {{{min(loose)!r}: ...}}}}.')
         if parameters := (options or {}).get("parameters"):
             self.env.set_parameters(parameters)
             self._world.parameters |= check_parameters(classes_of(self._world.arena_class), parameters)
@@ -135,6 +161,16 @@ class Host:
             return self.env.heuristic(name)
         check_policy(policy, name, self.env.behaviors[name])
         return policy
+
+
+def _address(cls: type) -> str | None:
+    """cloudpickle would send a script's class by value, and that loses the source that compiling needs."""
+    module = sys.modules.get(cls.__module__)
+    return f"{cls.__module__}:{cls.__name__}" if getattr(module, cls.__name__, None) is cls else None
+
+
+def _rebuild(kind: type, world: type | str, host: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
+    return kind(Host(pkgutil.resolve_name(world) if isinstance(world, str) else world, *host), *arguments)
 
 
 def _first_actions(spec: BehaviorSpec, decisions: Reports) -> Actions:

@@ -19,11 +19,14 @@ class _Offered:
     def __init__(self, host: Host, render_mode: str | None) -> None:
         self._host = host
         self._game = Game(host)
-        self._screen = Screen(render_mode, host.name, host.frames_per_second)
+        self._screen = Screen(render_mode, host.name, host.steps_per_second(self._game.offers))
         self._players: dict[str, Player] = {}
         self.metadata, self.render_mode = {**self._screen.metadata, "name": host.name}, render_mode
         self.possible_agents = self._game.names
         self.agents: list[str] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._host.recipe(type(self), self.render_mode)
 
     @property
     def arena(self) -> Any:
@@ -95,6 +98,15 @@ class WorldAEC(_Offered, AECEnv):
         elif self.agents:
             self._take(self._game.advance())
             self._line_up({name: player.collect() for name, player in self._players.items()})
+
+    def agent_iter(self, max_iter: int = 2**63) -> Any:
+        if not self._host.is_seeded:  # the loop would end at once, and say nothing
+            self._require_game()
+        return super().agent_iter(max_iter)
+
+    def last(self, observe: bool = True) -> Any:
+        self._require_game()
+        return super().last(observe)
 
     def observe(self, agent: str) -> Any:
         """Return what an agent saw when it was last asked, or zeros if it has not been yet."""
