@@ -159,6 +159,11 @@ def test_the_default_heuristic_warns_once_and_takes_the_first_allowed_choice(cap
         (0, 2),
     ]
     assert caplog.messages == ["Other has no policy and no heuristic, so it takes zero actions."]
+    world = World(Pair, compiled=False)
+    for seed in range(3):
+        env = world.open(1, seed)
+        env.heuristic("Other").act(env.reset()["Other"])
+    assert len(caplog.messages) == 2
 
 
 class Fixed:

@@ -57,6 +57,8 @@ class Field(Arena):
 
 
 class Coach:
+    named = fixed = ()
+
     def __init__(self):
         self.taken = {}
 

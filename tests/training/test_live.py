@@ -228,14 +228,51 @@ def test_a_run_can_be_loaded_while_a_save_replaces_its_checkpoint(monkeypatch):
         assert same_weights(teller, sandlot.load("run"))
 
 
-def test_a_scripted_behaviour_is_never_handed_the_policy_of_another():
+def test_a_run_plays_its_scripted_behaviour_by_script_and_never_with_the_policy_of_another():
     with_a_boss(1, {"Teller": PPO(**SMALL), "Boss": "heuristic"}, out="run")
-    academy = Academy(policies="run")
-    academy.add(Teller(name="Other"))
-    academy.step()
-    academy.add(Teller(name="Boss"))
+    for trainer in (None, Trainer()):
+        with Academy(policies="run", trainer=trainer) as academy:
+            academy.add(Teller(name="Boss"))
+            play(academy, 30)
+        assert set(academy.returns["Boss"]) == {1}
     with pytest.raises(SettingsError, match="no policy for Boss, which was played by its heuristic"):
+        Academy(policies={"Boss": "run"})
+    assert "Boss" in with_a_boss(1, {"Teller": PPO(**SMALL), "Boss": PPO(**SMALL)}, "run").learners
+
+
+def test_a_game_that_has_gained_a_behaviour_carries_on_and_trains_that_one_from_the_start(caplog):
+    class Wide(Teller):
+        discrete_branches = (3,)
+
+    played(1, out="one")
+    with_a_boss(1, out="two")
+    for run, new in (("one", Wide(name="New")), ("two", Teller(name="New"))):
+        with game(policies=run) as academy:
+            academy.add(new)
+            learners = play(academy, 1).learners
+        assert same_weights(learners["Teller"], sandlot.load(run, "Teller")) and "New" in learners
+        assert f"{run} has no policy for New, which starts untrained" in caplog.text
+    with (
+        pytest.raises(SettingsError, match="does not fit Teller"),
+        Academy(policies="one", trainer=PPO(**SMALL)) as academy,
+    ):
+        academy.add(Wide())
         academy.step()
+
+
+def test_the_trainers_mapping_can_give_an_inference_behaviour_its_policy():
+    class Playing(Teller):
+        behavior_type = "inference"
+
+    policy = sandlot.load(played(1, out="run").path)
+    with game({"Teller": PPO(**SMALL), "Boss": "run"}, "run") as academy:
+        boss = academy.add(Playing(name="Boss"))
+        for _ in range(8):
+            academy.step()
+            number = boss.number
+            academy.step()
+            assert academy.returns["Boss"][-1] == (policy.predict([number]) == (number > 0))
+    assert list(academy.trainer.learners) == ["Teller"]
 
 
 @pytest.mark.parametrize(

@@ -6,38 +6,25 @@ import contextlib
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-import sandlot
 from sandlot.core.checks import check_steps
 from sandlot.core.environment import Actor
-from sandlot.core.errors import SettingsError, WorldError, suggest
+from sandlot.core.errors import SettingsError, WorldError
 from sandlot.core.returns import Returns
-from sandlot.core.specs import BehaviorSpec
 from sandlot.core.statistics import Summary
 from sandlot.simulation import tick
 from sandlot.simulation.agent import Agent
 from sandlot.simulation.arena import Arena
 from sandlot.simulation.copies import arena_class, classes_of
-from sandlot.simulation.engine import Engine, Seed, logger
+from sandlot.simulation.drivers import Drivers
+from sandlot.simulation.engine import Engine, Seed
 from sandlot.simulation.guests import Guests
-from sandlot.simulation.pilots import Heuristic, Pilot
-from sandlot.simulation.policies import as_policy, check_policy
 from sandlot.simulation.validation import swaps_models
 
 A = TypeVar("A", bound=Agent)
 KEPT_RETURNS = 10_000
-HEURISTIC = "heuristic"
 _PHASES = {tick.OPEN: "observe", tick.CLOSE: "act", tick.SETTLE: "act", tick.RESET: "act"}
-
-
-class Coach(Protocol):
-    """What an academy needs of a trainer."""
-
-    def actor_for(self, name: str, spec: BehaviorSpec, model: Any) -> Actor | None:
-        """Take a behaviour on, or return None to leave it to its model or heuristic."""
-
-    def close(self) -> None: ...
 
 
 class Game(Arena):
@@ -73,23 +60,16 @@ class Academy:
             compiled = False
         self._engine = Engine(cls, copies, seed, compiled, parameters or {}, interactive=True, timed=timed)
         self._guests = Guests(self._engine.copies)
-        named = isinstance(policies, Mapping)
-        self._for_all = None if named else policies
-        self._policies = {name: _as_model(each, name) for name, each in policies.items()} if named else {}
-        declared = self._engine.routes.types
-        for name, policy in self._policies.items():
-            if declared.get(name) == HEURISTIC and policy is not HEURISTIC:
-                raise SettingsError(f"{name} has behavior_type 'heuristic', so it takes no policy.")
-        if declared and not swaps_models(classes_of(cls)):  # so no other name is to come
-            self._settle_policies(declared)
-        self.trainer: Any = _as_coach(trainer)
+        settled = not swaps_models(classes_of(cls))
+        self._choice = Drivers(self._engine, policies, trainer, settled)
+        self.trainer: Any = self._choice.coach
         self.ticks = 0
         self.returns: dict[str, deque[float]] = {}
         """The returns of the latest finished episodes, by behaviour."""
         self.group_returns: dict[str, deque[float]] = {}
         """What the group earned in each of those episodes."""
         self._running: dict[str, Returns] = {}
-        for name in declared:
+        for name in self._engine.routes.types:
             self._count_returns(name)
         self._drivers: dict[str, Actor] = {}
         self._statistics: dict[str, Summary] = {}
@@ -192,7 +172,7 @@ class Academy:
                 continue
             if name not in self._drivers:
                 self._count_returns(name)
-                self._drivers[name] = self._choose_driver(name)
+                self._drivers[name] = self._choice.choose(name)
             finished = self._running[name].add(step)
             self.returns[name].extend(finished.returns.tolist())
             self.group_returns[name].extend(finished.group_returns.tolist())
@@ -200,52 +180,7 @@ class Academy:
             if len(step.decisions):
                 routes.answer(name, step.decisions.slot, actions)
 
-    def _settle_policies(self, declared: Mapping[str, str]) -> None:
-        for name in self._policies.keys() - declared.keys():
-            raise SettingsError(
-                f"There is no behaviour {name!r}. {suggest(name, declared)} "
-                "An agent that you add later takes its policy through set_model."
-            )
-        for name in declared:
-            self._policies[name] = self._model_for(name)
-
-    def _model_for(self, name: str) -> Any:
-        if self._engine.routes.types[name] == HEURISTIC:
-            return HEURISTIC
-        return self._policies[name] if name in self._policies else _as_model(self._for_all, name)
-
     def _count_returns(self, name: str) -> None:
         if name not in self._running:
             self._running[name] = Returns()
             self.returns[name], self.group_returns[name] = (deque(maxlen=KEPT_RETURNS) for _ in range(2))
-
-    def _choose_driver(self, name: str) -> Actor:
-        routes = self._engine.routes
-        spec, kind, model = routes.specs[name], routes.types[name], self._model_for(name)
-        if kind == HEURISTIC:
-            return Heuristic(self._engine, name)
-        # Behaviours may still appear, so a name that is unused so far need not be a slip.
-        for unused in sorted(self._policies.keys() - routes.types.keys()) if model is None else ():
-            if unused.lower().rstrip("s") == name.lower().rstrip("s"):
-                raise SettingsError(f"There is no behaviour {unused!r}. Did you mean {name!r}?")
-            logger.warning("%s has no policy, and the one for %r has no agents so far.", name, unused)
-        if self.trainer and kind == "default":
-            if model not in (None, HEURISTIC):
-                check_policy(model, name, spec)
-            if actor := self.trainer.actor_for(name, spec, model):
-                return actor
-        return Pilot(self._engine, name, Heuristic(self._engine, name) if model is HEURISTIC else model)
-
-
-def _as_model(policy: Any, behavior: str) -> Any:
-    return HEURISTIC if isinstance(policy, str) and policy == HEURISTIC else as_policy(policy, behavior)
-
-
-def _as_coach(trainer: Any) -> Coach | None:
-    if trainer is None or (hasattr(trainer, "actor_for") and not isinstance(trainer, type)):
-        return trainer
-    if not isinstance(trainer, sandlot.Algorithm):
-        raise SettingsError(
-            f"trainer must be `Trainer()` or an algorithm such as `PPO()`, but got {trainer!r}."
-        )
-    return sandlot.Trainer(trainer)

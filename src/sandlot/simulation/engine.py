@@ -48,6 +48,8 @@ class Engine:
             self.copies = Copies(world, count, arenas_seed, parameters, timed)
         self.routes = self.copies._all_routes
         self.routes.list_specs()
+        self.scripted: set[str] = like.scripted if like else set()
+        """The behaviours whose heuristics have run, here or in other copies of the world."""
         self._required = compiled
         self._interactive = interactive
         self._machine: Machine | None = None

@@ -27,7 +27,6 @@ class Heuristic:
     def __init__(self, engine: Engine, behavior: str) -> None:
         self._engine = engine
         self._behavior = behavior
-        self._checked = False
 
     def act(self, step: Step) -> Actions:
         routes, slots = self._engine.routes, step.decisions.slot
@@ -35,8 +34,8 @@ class Heuristic:
         if not len(slots):
             return actions
         homes = list(routes.homes(self._behavior, slots))
-        if not self._checked:
-            self._checked = True
+        if self._behavior not in self._engine.scripted:
+            self._engine.scripted.add(self._behavior)
             if any(cls.heuristic is Agent.heuristic for cohort, _, _ in homes for cls in cohort.classes):
                 logger.warning("%s has no policy and no heuristic, so it takes zero actions.", self._behavior)
         for cohort, _, own in homes:

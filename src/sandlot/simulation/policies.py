@@ -16,7 +16,11 @@ logger = logging.getLogger("sandlot")
 
 
 class NoPolicyError(SettingsError):
-    """A run holds no policy for a behaviour that it played in another way."""
+    """A run holds no policy for a behaviour. It may have had it `played_by` "heuristic" or an "actor"."""
+
+    def __init__(self, message: str, played_by: str | None = None) -> None:
+        super().__init__(message)
+        self.played_by = played_by
 
 
 def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | None:
@@ -24,11 +28,10 @@ def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | N
     if isinstance(model, str | os.PathLike):
         try:
             return sandlot.load(model, behavior, device=device)
-        except NoPolicyError:
-            raise  # the only policy is known to be another behaviour's
-        except SettingsError:
-            with suppress(SettingsError):
-                return sandlot.load(model, device=device)
+        except NoPolicyError as error:
+            if not error.played_by:  # or else the only policy is known to be another behaviour's
+                with suppress(SettingsError):
+                    return sandlot.load(model, device=device)
             raise
     if model is not None and (isinstance(model, type) or not hasattr(model, "act")):
         raise SettingsError(
@@ -45,7 +48,7 @@ def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | N
 def check_policy(policy: Actor, behavior: str, spec: BehaviorSpec) -> None:
     """Refuse a policy that was made for other spaces, and report one trained at another pace."""
     trained = getattr(policy, "spec", spec)
-    if difference := misfit(trained, spec) or _other_meaning(trained, spec):
+    if difference := unfit(trained, spec):
         raise SettingsError(
             f"The policy does not fit {behavior}: {difference} Undo the change, or train again."
         )
@@ -56,8 +59,10 @@ def check_policy(policy: Actor, behavior: str, spec: BehaviorSpec) -> None:
         )
 
 
-def _other_meaning(trained: BehaviorSpec, spec: BehaviorSpec) -> str | None:
-    """Arrays of equal sizes may still differ in their bounds, their starts or what they hold."""
+def unfit(trained: BehaviorSpec, spec: BehaviorSpec) -> str | None:
+    """Say why a policy cannot play. Arrays of equal sizes may still differ in bounds, starts or content."""
+    if difference := misfit(trained, spec):
+        return difference
     if trained.observations != spec.observations:
         return f"it was made to observe {trained.observations}, but the agent has {spec.observations}."
     if trained.action_space != spec.action_space:

@@ -63,6 +63,7 @@ class Trainer:
         self._settings = RunSettings(**asked)
         self._save_every = _Saving(save_every=save_every).save_every
         self._roster = Roster(algorithm, self._settings)
+        self.named, self.fixed = self._roster.named.keys(), self._roster.fixed.keys()
         self._out, self._force = None if out is None else Path(out).expanduser().resolve(), force
         if self._out:
             check_out(self._out, force)

@@ -96,10 +96,11 @@ class Checkpoint:
             how = "its heuristic" if behavior in self.heuristic else "an actor of your own"
             raise NoPolicyError(
                 f"{self.path} has no policy for {behavior}, which was played by {how}. Give each behaviour "
-                f"its own in a mapping. `sandlot.load` reads those of {', '.join(self.learners)}."
+                f"its own in a mapping. `sandlot.load` reads those of {', '.join(self.learners)}.",
+                played_by="heuristic" if behavior in self.heuristic else "actor",
             )
         if behavior not in self.learners:
-            raise SettingsError(
+            raise NoPolicyError(
                 f"{self.path} has no behaviour {behavior!r}. {suggest(behavior, self.learners)}"
             )
         from sandlot.learning.learner import Learner  # JAX, only once the path is known to be good

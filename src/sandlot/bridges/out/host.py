@@ -14,9 +14,9 @@ from sandlot.core.checks import check_steps
 from sandlot.core.environment import Actions, Actor, Reports, Step
 from sandlot.core.errors import SettingsError, WorldError, suggest
 from sandlot.core.specs import BehaviorSpec
-from sandlot.simulation.academy import HEURISTIC
 from sandlot.simulation.arena import Arena
 from sandlot.simulation.copies import classes_of
+from sandlot.simulation.drivers import HEURISTIC
 from sandlot.simulation.parameters import check_parameters
 from sandlot.simulation.policies import as_policy, check_policy
 from sandlot.simulation.world import World
