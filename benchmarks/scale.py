@@ -14,8 +14,16 @@ SMALL_ARENA = 10
 TARGET = 3  # the dearest step, over the cheapest
 LIVING = 1000
 
-_STEP = Job(SANDLOT, "crowds.step", {"seconds": 1.0})
-_WORLDS = {"Births and deaths": "mortals", "Rays": "lookers"}
+_STEP = Job(SANDLOT, "crowds.step", {"seconds": 1.0, "compiled": True})
+_MORTALS, _LOOKERS = _STEP.given(world="mortals"), _STEP.given(world="lookers")
+# Each with the size of its arenas, or None for a single one.
+_CROWDS = {
+    f"Births and deaths, arenas of {SMALL_ARENA}": (_MORTALS, SMALL_ARENA),
+    "Births and deaths, one arena": (_MORTALS, None),
+    "The same, as Python": (_MORTALS.given(compiled=False), None),
+    f"Rays, arenas of {SMALL_ARENA}": (_LOOKERS, SMALL_ARENA),
+    "Rays, one arena": (_LOOKERS, None),
+}
 _LIVES = {
     "`spawn`, compiled": (Job(SANDLOT, "crowds.spawn"), 1_000_000),
     "`Academy.add`": (Job(SANDLOT, "crowds.add"), 20_000),
@@ -24,24 +32,24 @@ _LIVES = {
 
 @dataclass(frozen=True)
 class Scale:
-    title: str = "Nanoseconds for each agent's step, compiled, by the number of agents"
+    title: str = "Nanoseconds for each agent's step, by the number of agents"
 
     def __call__(self, options: Options) -> str:
         rows = []
-        for label, world in _WORLDS.items():
-            for layout, size in ((f"Copies of {SMALL_ARENA}", SMALL_ARENA), ("One arena", None)):
-                costs = [self._costs(world, agents, size or agents, options.repeats) for agents in AGENTS]
-                medians = [statistics.median(each) for each in costs]
-                ratio = max(medians) / min(medians)
-                target = verdict(f"{TARGET}x", ratio <= TARGET)
-                rows.append([label, layout, *map(spread, costs), f"{figure(ratio)}x", target])
-        return table(("World", "As", *(f"{n:,}" for n in AGENTS), "Dearest to cheapest", "Target"), rows)
+        for label, (job, size) in _CROWDS.items():
+            costs = [self._costs(job, agents, size or agents, options.repeats) for agents in AGENTS]
+            medians = [statistics.median(each) for each in costs]
+            rise, ratio = max(medians) / medians[0], max(medians) / min(medians)
+            target = verdict(f"{TARGET}x", ratio <= TARGET)
+            rows.append([label, *map(spread, costs), f"{figure(rise)}x", f"{figure(ratio)}x", target])
+        ratios = f"Dearest to {AGENTS[0]}", "Dearest to cheapest"
+        return table(("World", *(f"{n:,}" for n in AGENTS), *ratios, "Target"), rows)
 
-    def _costs(self, world: str, agents: int, size: int, repeats: int) -> list[float]:
+    def _costs(self, job: Job, agents: int, size: int, repeats: int) -> list[float]:
         """The repeats share a process, since building a large crowd takes far longer than timing it."""
-        result = _STEP.given(world=world, size=size, copies=agents // size, repeats=repeats).run()
+        result = job.given(size=size, copies=agents // size, repeats=repeats).run()
         costs = [1e9 / rate for rate in result["rates"]]
-        progress(f"  {world}, {agents:,} by {size:,}: {spread(costs)} ns ({result['wall_seconds']:.0f} s)")
+        progress(f"  {agents:,} by {size:,}: {spread(costs)} ns ({result['wall_seconds']:.0f} s)")
         return costs
 
 

@@ -97,9 +97,11 @@ def lookers(size: int) -> type[Arena]:
     return Lookers
 
 
-def step(world: str, size: int, copies: int, seconds: float, repeats: int) -> dict[str, list[float]]:
-    """Step compiled `mortals` or `lookers`, with `size` agents in each copy."""
-    play = RandomPlay(World(globals()[world](size), compiled=True).open(copies, 0), 0)
+def step(
+    world: str, size: int, copies: int, compiled: bool, seconds: float, repeats: int
+) -> dict[str, list[float]]:
+    """Step `mortals` or `lookers`, with `size` agents in each copy."""
+    play = RandomPlay(World(globals()[world](size), compiled).open(copies, 0), 0)
     play.rate(seconds / 4)
     return {"rates": [play.rate(seconds) for _ in range(repeats)]}
 
