@@ -156,6 +156,8 @@ def choice(slot, clock):
 class Store:
     """Drives a behaviour, and keeps what a trainer would."""
 
+    named = fixed = ()
+
     def __init__(self):
         self.returns, self.sums = [], Returns()
         self.experience = Experience(BehaviorSpec.of(6, branches=(1000,)))
