@@ -313,3 +313,20 @@ def test_a_behaviour_with_mixed_periods_is_not_taken_for_one_of_them(periods):
     env = World(type("Mixed", (Arena,), members), False).open(1, 0)
     env.reset()
     assert env.behaviors["Player"].decision_period == 0
+
+
+def test_removing_a_writer_that_was_never_added_leaves_no_trace():
+    notes = Notes()
+
+    class Unrecorded(Player):
+        max_step = 1
+
+        def on_episode_begin(self):
+            if self.completed_episodes < 4:
+                self.remove_writer(notes)
+
+    academy = Academy(Unrecorded, compiled=False)
+    choices(academy, ticks=4)
+    academy.agents[0].add_writer(notes)
+    academy.reset()
+    assert notes.returns == [0.0]

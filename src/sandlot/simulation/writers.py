@@ -31,23 +31,25 @@ class Writers:
     """The writers on one cohort's agents."""
 
     def __init__(self) -> None:
-        self.busy = False
         self._attached: dict[int, Sequence[Attachment]] = {}  # by slot
         # An ending is handed over later than it happens, but goes to the writers of its time.
         self._earlier: dict[int, list[tuple[int, Sequence[Attachment]]]] = {}
         self._unanswered: dict[int, Reports] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._attached or self._earlier)
 
     def on(self, slot: int) -> Sequence[Attachment]:
         return self._attached.get(slot, ())
 
     def replace(self, slot: int, attachments: Sequence[Attachment], endings: int) -> None:
         """`endings` counts those that have happened and are still to be observed."""
-        if endings:
+        if endings and (attachments or slot in self._attached):
             self._earlier.setdefault(slot, []).append((endings, self.on(slot)))
         self._attached.pop(slot, None)
         if attachments:
             self._attached[slot] = attachments
-            self.busy = True
 
     def observe(self, behavior: str, spec: Any, step: Step) -> None:
         endings, decisions = step
@@ -60,7 +62,6 @@ class Writers:
         for row in np.flatnonzero(np.isin(decisions.slot, list(self._attached))):
             self._unanswered[int(decisions.slot[row])] = decisions.select(np.array([row]))
         self._earlier.clear()
-        self.busy = bool(self._attached)
 
     def answer(self, behavior: str, spec: Any, slots: np.ndarray, by_slot: Actions) -> None:
         for slot in slots[np.isin(slots, list(self._unanswered))].tolist():
