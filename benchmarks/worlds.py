@@ -8,7 +8,6 @@ from options import Options
 from output import figure, progress, spread, table, verdict
 from process import Job, Result
 from race import Peer, Race, _Entrant
-from sandlot.worlds import BUILT_IN
 from threads import ENVPOOL_THREADS
 
 AGENTS = 1024
@@ -55,6 +54,8 @@ class WorldScores:
     title: str = "Returns in the built-in worlds"
 
     def __call__(self, options: Options) -> str:
+        from sandlot.worlds import BUILT_IN  # only once the command has checked that Sandlot is installed
+
         rows = []
         for name in BUILT_IN:
             job = Job(SANDLOT, "in_worlds.score").given(name=name, copies=SCORED_COPIES, steps=options.steps)
