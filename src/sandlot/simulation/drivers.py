@@ -13,9 +13,7 @@ from sandlot.core.errors import SettingsError, suggest
 from sandlot.core.specs import BehaviorSpec
 from sandlot.simulation.engine import Engine, logger
 from sandlot.simulation.pilots import Heuristic, Pilot
-from sandlot.simulation.policies import NoPolicyError, as_policy, check_policy, unfit
-
-HEURISTIC = "heuristic"
+from sandlot.simulation.policies import HEURISTIC, NoPolicyError, as_policy, check_policy, is_heuristic, unfit
 
 
 class Coach(Protocol):
@@ -110,11 +108,11 @@ class Drivers:
 
 
 def _is_path(policy: Any) -> bool:
-    return isinstance(policy, str | os.PathLike) and policy != HEURISTIC
+    return isinstance(policy, str | os.PathLike) and not is_heuristic(policy)
 
 
 def _as_model(policy: Any, behavior: str) -> Any:
-    return HEURISTIC if isinstance(policy, str) and policy == HEURISTIC else as_policy(policy, behavior)
+    return HEURISTIC if is_heuristic(policy) else as_policy(policy, behavior)
 
 
 def _as_coach(trainer: Any) -> Coach | None:

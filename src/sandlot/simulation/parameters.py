@@ -46,6 +46,10 @@ def check_parameters(classes: Iterable[type], values: Mapping[str, Any]) -> dict
     }
 
 
+def parameter_names(classes: Iterable[type]) -> set[str]:
+    return {name for cls in classes for name in _kinds_of(cls)}
+
+
 def _kinds_of(cls: Any) -> dict[str, type]:
     fields = cls._fields.items()
     return {name: type(np.array(field.default).item()) for name, field in fields if field.is_parameter}

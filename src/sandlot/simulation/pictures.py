@@ -16,8 +16,15 @@ if TYPE_CHECKING:
     from sandlot.simulation.arena import Arena
 
 MAX_SIDE = 4096
+TICKS_PER_SECOND = 30
 _FINER = 2  # edges are smoothed by drawing this much larger, and averaging
 _LONGEST_TEXT = 500
+
+
+def ticks_per_second(arena: Arena) -> Any:
+    """The pace at which a world asks to be shown: its arena's, or else its first agent's."""
+    of_agent = getattr(arena._everyone[0], "ticks_per_second", TICKS_PER_SECOND)
+    return getattr(arena, "ticks_per_second", of_agent)
 
 
 class Painter:

@@ -13,6 +13,7 @@ from sandlot.core.errors import SettingsError
 from sandlot.core.specs import BehaviorSpec, misfit
 
 logger = logging.getLogger("sandlot")
+HEURISTIC = "heuristic"
 
 
 class NoPolicyError(SettingsError):
@@ -23,6 +24,10 @@ class NoPolicyError(SettingsError):
         self.played_by = played_by
 
 
+def is_heuristic(value: Any) -> bool:
+    return isinstance(value, str) and value == HEURISTIC
+
+
 def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | None:
     """A path is loaded, onto `device`: the run's policy for this behaviour, or else its only one."""
     if isinstance(model, str | os.PathLike):
@@ -30,7 +35,7 @@ def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | N
             return sandlot.load(model, behavior, device=device)
         except NoPolicyError as error:
             if not error.played_by:  # or else the only policy is known to be another behaviour's
-                with suppress(SettingsError):
+                with suppress(NoPolicyError):
                     return sandlot.load(model, device=device)
             raise
     if model is not None and (isinstance(model, type) or not hasattr(model, "act")):

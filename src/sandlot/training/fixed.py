@@ -5,12 +5,7 @@ from typing import Any
 
 from sandlot.core.environment import Actor, Environment
 from sandlot.core.errors import SettingsError
-
-HEURISTIC = "heuristic"
-
-
-def is_heuristic(value: Any) -> bool:
-    return isinstance(value, str) and value == HEURISTIC
+from sandlot.simulation.policies import HEURISTIC
 
 
 def fixed_by(env: Environment) -> Mapping[str, Actor]:

@@ -18,11 +18,10 @@ from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.learner import Learner
 from sandlot.learning.optimizers import Positive
 from sandlot.learning.ppo import PPO
-from sandlot.simulation.policies import check_policy
+from sandlot.simulation.policies import check_policy, is_heuristic
 from sandlot.training import defaults
 from sandlot.training.background import BackgroundTrainee, Worker
 from sandlot.training.behaviors import Behavior
-from sandlot.training.fixed import is_heuristic
 from sandlot.training.folder import SETTINGS, RunFolder, Status, check_out
 from sandlot.training.metrics import metrics_line
 from sandlot.training.roster import Roster

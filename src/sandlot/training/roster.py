@@ -14,11 +14,10 @@ from sandlot.learning.algorithm import Algorithm
 from sandlot.learning.learner import Learner
 from sandlot.learning.ppo import PPO
 from sandlot.learning.registry import ALGORITHMS, algorithm_from, describe
-from sandlot.simulation.policies import check_policy
+from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy, is_heuristic
 from sandlot.training import defaults
 from sandlot.training.behaviors import Behavior
-from sandlot.training.fixed import HEURISTIC, fixed_actor, fixed_by, is_heuristic
-from sandlot.training.run import Checkpoint, algorithms_of
+from sandlot.training.fixed import fixed_actor, fixed_by
 from sandlot.training.seeds import derive
 from sandlot.training.settings import Plan, RunSettings, driver_settings, merged
 from sandlot.training.targets import Target
@@ -117,7 +116,7 @@ class Roster:
                 hint = suggest(str(value), [HEURISTIC, *ALGORITHMS])
                 raise SettingsError(f"{where} is {value!r}, which is no run's path. {hint}")
             self._paths[name] = str(path.resolve())
-            return Checkpoint.find(path).load_for(name, self._device, algorithms_of(value))
+            return as_policy(value, name, self._device)
         if not isinstance(value, type) and hasattr(value, "act"):
             return value
         return _algorithm(value, where, """"heuristic", a run's path, a Learner or an Actor""")

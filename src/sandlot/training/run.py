@@ -108,11 +108,6 @@ class Checkpoint:
         given = algorithm.get(behavior) if isinstance(algorithm, Mapping) else algorithm
         return Learner.load(self.learners[behavior], device, given)
 
-    def load_for(self, behavior: str, device: str | None = None, algorithm: Any = None) -> Learner:
-        """Return the policy to play a behaviour with: the one of that name, or else the only one."""
-        alone = len(self.learners) == 1 and behavior not in self.fixed
-        return self.load(next(iter(self.learners)) if alone else behavior, device, algorithm)
-
     def load_all(self, device: str | None = None, algorithm: Any = None) -> dict[str, Learner]:
         return {behavior: self.load(behavior, device, algorithm) for behavior in self.learners}
 
@@ -141,7 +136,7 @@ def _load(
     checkpoint = Checkpoint.find(run, latest)
     if behavior is None:
         if len(checkpoint.learners) != 1:
-            raise SettingsError(
+            raise NoPolicyError(
                 f"{os.fspath(run)} has the behaviours {list(checkpoint.learners)}. Pass behavior=."
             )
         (behavior,) = checkpoint.learners

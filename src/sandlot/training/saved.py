@@ -9,8 +9,8 @@ from typing import Any
 
 from sandlot.core.environment import Actor, Environment
 from sandlot.core.errors import SettingsError
-from sandlot.simulation.policies import check_policy
-from sandlot.training.fixed import HEURISTIC, fixed_actor, fixed_by
+from sandlot.simulation.policies import HEURISTIC, check_policy
+from sandlot.training.fixed import fixed_actor, fixed_by
 from sandlot.training.folder import RECORD, SETTINGS, Record, read_json
 from sandlot.training.run import Checkpoint, Run, algorithms_of
 from sandlot.training.seeds import derive

@@ -20,13 +20,11 @@ from sandlot.core.errors import WorldError
 from sandlot.core.returns import Returns
 from sandlot.core.settings import Number, Settings
 from sandlot.simulation.arena import Arena
-from sandlot.simulation.pictures import Painter
+from sandlot.simulation.pictures import TICKS_PER_SECOND, Painter, ticks_per_second
 from sandlot.simulation.world import World
 from sandlot.training.saved import SavedRun
 from sandlot.training.settings import Amount, Seed
 from sandlot.training.targets import Target
-
-TICKS_PER_SECOND = 30
 
 
 class Request(Settings):
@@ -165,9 +163,7 @@ class Stage:
 def _ticks_per_second(env: Any, arena: Arena | None) -> float:
     if arena is None:
         return getattr(env, "render_fps", None) or TICKS_PER_SECOND
-    pace = getattr(
-        arena, "ticks_per_second", getattr(arena._everyone[0], "ticks_per_second", TICKS_PER_SECOND)
-    )
+    pace = ticks_per_second(arena)
     if not (isinstance(pace, int | float) and 0 < pace < math.inf):
         raise WorldError(f"ticks_per_second is {pace!r}. It must be a number above 0.")
     return pace

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sandlot.core.errors import SettingsError
+from sandlot.simulation.policies import is_heuristic
 from sandlot.training.census import take_census
-from sandlot.training.fixed import is_heuristic
 from sandlot.training.folder import RunFolder, check_out
 from sandlot.training.progress import display, short
 from sandlot.training.run import Run

@@ -16,9 +16,9 @@ from sandlot.core.errors import SettingsError, WorldError, suggest
 from sandlot.core.specs import BehaviorSpec
 from sandlot.simulation.arena import Arena
 from sandlot.simulation.copies import classes_of
-from sandlot.simulation.drivers import HEURISTIC
-from sandlot.simulation.parameters import check_parameters
-from sandlot.simulation.policies import as_policy, check_policy
+from sandlot.simulation.parameters import check_parameters, parameter_names
+from sandlot.simulation.pictures import ticks_per_second
+from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy
 from sandlot.simulation.world import World
 from sandlot.worlds import BUILT_IN
 
@@ -44,10 +44,7 @@ class Host:
         heuristics = HEURISTIC in self.policies.values() or (alone and issubclass(cls, Arena))
         self._world = World(cls, compiled, parameters, heuristics)
         self._arguments = cls, dict(policies or {}), compiled, alone
-        classes: list[Any] = classes_of(self._world.arena_class)
-        self._parameter_names = {
-            name for each in classes for name, field in each._fields.items() if field.is_parameter
-        }
+        self._parameter_names = parameter_names(classes_of(self._world.arena_class))
         self._guests: dict[str, np.ndarray | None] = {}
         self._silence: dict[str, Step] = {}  # for the steps before a guest's behaviour first reports
         self.is_seeded = False
@@ -75,8 +72,7 @@ class Host:
 
     def steps_per_second(self, offers: Iterable[Offer]) -> float:
         """The pace at which these guests' steps show the world at its own speed."""
-        arena = self.env.arenas[0]
-        pace = getattr(arena, "ticks_per_second", getattr(arena._everyone[0], "ticks_per_second", 30))
+        pace = ticks_per_second(self.env.arenas[0])
         period = min(offer.spec.decision_period or 1 for offer in offers)
         return pace if period == 1 else pace / period
 
