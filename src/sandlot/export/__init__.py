@@ -1,0 +1,1 @@
+"""Writes policies as ONNX graphs."""
