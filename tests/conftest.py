@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -29,3 +30,12 @@ def older_objects_left_alone():
 def ctrl_c_interrupts():
     """A shell starts a background job with Ctrl-C ignored, and the tests would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def unity_samples():
+    """Files from the ML-Agents project, which are not ours to ship."""
+    folder = Path(os.environ.get("UNITY_SAMPLES", Path(__file__).parents[2] / "shared" / "unity"))
+    if not folder.is_dir():
+        pytest.skip("Unity's sample configs, demos and models are absent; UNITY_SAMPLES names their folder.")
+    return folder
