@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,8 @@ from pydantic import TypeAdapter
 
 from sandlot.core.environment import Actions, Actor, Step
 from sandlot.core.errors import CheckpointError, NonFiniteError, SettingsError, SpaceError, suggest
+from sandlot.core.players import Player, Session
+from sandlot.core.queries import read_query
 from sandlot.core.settings import within
 from sandlot.core.specs import BehaviorSpec
 from sandlot.core.stored import read_outline, read_state, write_state
@@ -27,9 +29,7 @@ from sandlot.learning.inputs import Inputs
 from sandlot.learning.model import Frozen, Model, mismatch, named_arrays, with_arrays
 from sandlot.learning.networks import Observations
 from sandlot.learning.outline import outline
-from sandlot.learning.players import Player, Session
 from sandlot.learning.programs import Program
-from sandlot.learning.queries import read_query
 from sandlot.learning.registry import algorithm_from, describe, has_own_parts
 from sandlot.learning.task import Task
 from sandlot.learning.transitions import Transitions, encode_actions
@@ -75,6 +75,7 @@ class Learner:
         self.device = choose_device(device, size, flops=flops)
         self._update_device = choose_device(device, size, algorithm.gradient_rows, flops)
         self._weights = jax.device_put(weights, self.device)
+        self._forked_at: Any = None
         self.build_program()
         self._optimizer = self.programs["start"](None, self._weights)
 
@@ -248,11 +249,20 @@ class Learner:
         )
         return self.programs["learn"].prepare(size, self._weights, self._optimizer, *inputs)
 
-    def fork(self) -> Self:
-        """Return a learner as this one is now, with a random stream drawn from ours. It copies no array."""
+    def fork(self, seed: Sequence[int] | None = None) -> Self:
+        """Return a learner as this one is now, copying no array. Without a `seed`, ours draws its stream."""
         other = copy.copy(self)
-        other._rng = np.random.default_rng(self._rng.bit_generator.random_raw(2))
+        other._rng = np.random.default_rng(self._rng.bit_generator.random_raw(2) if seed is None else seed)
+        other._forked_at = self._weights
         return other
+
+    def is_where_began(self, fork: Self) -> bool:
+        """Tell whether the weights have stayed as they were when `fork` was made."""
+        return fork._forked_at is self._weights
+
+    def catch_up(self, fork: Self) -> None:
+        """Take the weights and the optimizer's state that one of our forks has reached."""
+        self._weights, self._optimizer = fork._weights, fork._optimizer
 
     def start_from(self, other: "Learner") -> None:
         """Take the weights of a learner with the same networks, and its optimizer's state if that fits."""
@@ -329,12 +339,14 @@ class Learner:
 
 
 def _all_finite(tree: Any) -> jax.Array:
-    # Small arrays are joined, since a pass costs more than their numbers. Large ones are not worth a copy.
-    arrays = jax.tree.leaves(tree)
-    small = jnp.concatenate([jnp.zeros(1), *(array.ravel() for array in arrays if array.size <= 2**14)])
-    return jnp.stack(
-        [jnp.isfinite(each).all() for each in (small, *(x for x in arrays if x.size > 2**14))]
-    ).all()
+    # XLA reduces slowly, so small arrays are joined, and large ones of one shape are laid over each other.
+    small, large = [jnp.ones(1, bool)], {}
+    for finite in map(jnp.isfinite, jax.tree.leaves(tree)):
+        if finite.size <= 2**14:
+            small.append(finite.ravel())
+        else:
+            large[finite.shape] = large.get(finite.shape, True) & finite
+    return jnp.stack([each.all() for each in (jnp.concatenate(small), *large.values())]).all()
 
 
 def _check_fit(given: Mapping[str, Any], expected: Mapping[str, Any]) -> None:

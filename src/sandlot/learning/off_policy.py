@@ -42,6 +42,8 @@ class OffPolicy(Algorithm):
     """Decisions in each gradient step."""
     n_step: Annotated[Count, Field(le=1000)] | None = None
     """How many decisions' rewards a target adds up before it trusts the critic."""
+    overlap: bool = True
+    """Whether each update draws its minibatches one update early, so that it can run beside the world."""
 
     @abstractmethod
     def update(

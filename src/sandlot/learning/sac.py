@@ -130,8 +130,8 @@ class SAC(OffPolicy):
         width = 64 if task.inputs <= 16 and task.continuous_size <= 2 else 128
         chosen = super().choose(task) | {"update_every": every}
         if task.continuous_size > 2 and task.steps >= 300_000 and not task.plentiful:
-            # Many joints and a long budget: the final score matters more than the first, as in the paper.
-            return chosen | {"hidden": (256, 256), "gradient_steps": every, "target_decay": 0.995}
+            # Many joints and a long budget: the final score matters more than the first.
+            return chosen | {"hidden": (256, 256), "gradient_steps": max(1, every // 4), "target_decay": 0.99}
         return chosen | {
             "hidden": (width, width),
             "gradient_steps": max(1, every // gap),

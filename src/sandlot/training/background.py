@@ -78,6 +78,7 @@ class BackgroundTrainee(Trainee):
 
     def __init__(self, learner: Learner, steps: float, worker: Worker, seed: int = 0) -> None:
         super().__init__(learner, steps, seed=seed)
+        self.overlaps = False  # the worker does that, for any algorithm
         self._worker = worker
         self._acting = learner.fork()
         self._pending: deque[tuple[int, Future[Learner]]] = deque()  # each with the decision it is due at

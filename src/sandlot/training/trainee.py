@@ -8,9 +8,11 @@ import numpy as np
 
 from sandlot.core.environment import Actions, Reports, Step
 from sandlot.core.errors import NonFiniteError, SettingsError
+from sandlot.core.players import Memories
 from sandlot.learning.learner import Learner
 from sandlot.learning.off_policy import OffPolicy
-from sandlot.learning.players import Memories
+from sandlot.learning.transitions import Transitions
+from sandlot.training.ahead import Ahead
 from sandlot.training.experience import Experience
 from sandlot.training.replay import Replay
 from sandlot.training.table import Table
@@ -57,6 +59,8 @@ class Trainee:
             if isinstance(algorithm, OffPolicy)
             else Experience(learner.spec, self.update_steps, learner.memory_size)
         )
+        self.overlaps = isinstance(algorithm, OffPolicy) and algorithm.overlap
+        self._ahead = Ahead(seed)
         self._memories = Memories(learner.memory_size)
         self._rollout_began = 0  # on the run's clock
         self._first_times: list[float] = []
@@ -83,7 +87,12 @@ class Trainee:
             # Dated at its rollout's start, the first update has a schedule's full value, and the last some.
             values = self.timetable.at(self._rollout_began)
             self._rollout_began = self.steps if now is None else now
-            self.update(batch, values, self.steps)
+            drawn = self._ahead.batch is not None
+            self.update(None if drawn else batch, values, self.steps)
+            if self.overlaps and isinstance(self.experience, Replay):
+                following = batch if drawn else self.experience.sample(len(batch.reward))
+                expected = self.timetable.at(self._rollout_began)
+                self._ahead.begin(self.learner, following, expected, self.updates)
 
     def answer(self, decisions: Reports) -> Actions:
         """Answer the decisions last observed."""
@@ -108,10 +117,13 @@ class Trainee:
         self._memories.states[:] = 0
 
     def update(self, batch: Any, values: Mapping[str, float], step: int) -> None:
-        """Learn from a rollout that was complete at `step`."""
+        """Learn from a rollout that was complete at `step`. None stands for the batch drawn ahead."""
         began = perf_counter()
         try:
-            self.losses = self.learner.learn(batch, **values)
+            if batch is None:
+                self.losses = self._ahead.learn(self.learner, values, self.updates)
+            else:
+                self.losses = self.learner.learn(batch, **values)
         except NonFiniteError as error:
             raise NonFiniteError(f"At step {step}, in update {self.updates + 1}: {error}") from None
         took = perf_counter() - began
@@ -128,14 +140,19 @@ class Trainee:
 
     def get_state(self) -> dict[str, Any]:
         """Return all that it has besides its learner."""
-        return {
+        state = {
             "steps": self.steps,
             "updates": self.updates,
             "losses": self.losses,
             "rollout_began": self._rollout_began,
             "schedules": self.timetable.get_state(),
             "experience": self.experience.get_state(),
-        } | ({"memories": self._memories.states} if self._memories.size else {})
+        }
+        if self._memories.size:
+            state["memories"] = self._memories.states
+        if self._ahead.batch is not None:
+            state["ahead"] = self._ahead.batch._asdict()
+        return state
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.losses = state["steps"], state["updates"], state["losses"]
@@ -144,3 +161,5 @@ class Trainee:
         self.experience.set_state(state["experience"])
         if self._memories.size:
             self._memories.states = state["memories"]
+        if "ahead" in state:
+            self._ahead.batch = Transitions(**state["ahead"])
