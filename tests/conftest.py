@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and every core has a worker
+gc.set_threshold(200_000)  # tracing and compiling make objects by the million, and hardly any garbage
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
