@@ -1,6 +1,7 @@
-"""Numbers and switches as people write them. The patterns also serve the JSON Schema."""
+"""Numbers, switches and optimizers as people write them. The patterns also serve the JSON Schema."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -12,6 +13,17 @@ SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, 
 NOTHING = ("none", "null")
 
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+
+
+def optimizer_section(value: Any) -> Any:
+    """Return an optimizer's bare name, or border's `{"Adam": {"lr": 0.001}}`, as settings with a `name`."""
+    if isinstance(value, str):
+        return {"name": value}
+    if isinstance(value, Mapping) and len(value) == 1:
+        [(name, settings)] = value.items()
+        if isinstance(settings, Mapping):
+            return {"name": "adam" if str(name).lower() == "adameps" else name, **settings}
+    return value
 
 
 def read_text(kind: type, text: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -17,3 +18,9 @@ class Summary:
 
     def __add__(self, later: Summary) -> Summary:
         return Summary(self.count + later.count, self.total + later.total, later.last)
+
+
+def joined(earlier: Mapping[str, Summary], later: Mapping[str, Summary]) -> dict[str, Summary]:
+    return {**earlier, **later} | {
+        name: earlier[name] + later[name] for name in earlier.keys() & later.keys()
+    }

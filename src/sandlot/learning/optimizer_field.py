@@ -6,23 +6,13 @@ from typing import Annotated, Any, Literal, Union
 from pydantic import BeforeValidator, PlainSerializer, PlainValidator
 
 from sandlot.core.errors import suggest
+from sandlot.core.spellings import optimizer_section
 from sandlot.learning.optimizers import SGD, Adam, AdamW, Muon, OptimizerSettings, RMSprop
 from sandlot.learning.own_parts import describe_part, refuse_own_class
 
 OPTIMIZERS: dict[str, type[OptimizerSettings]] = {
     cls.model_fields["name"].default: cls for cls in (Adam, AdamW, SGD, RMSprop, Muon)
 }
-
-
-def _spell_out(value: Any) -> Any:
-    """Turn a bare name, or border's `{"Adam": {"lr": 0.001}}`, into settings with a `name`."""
-    if isinstance(value, str):
-        return {"name": value}
-    if isinstance(value, Mapping) and len(value) == 1:
-        ((key, settings),) = value.items()
-        if key not in Adam.model_fields and isinstance(settings, Mapping):
-            return {"name": "adam" if str(key).lower() == "adameps" else key, **settings}
-    return value
 
 
 def _read(value: Any) -> OptimizerSettings:
@@ -49,6 +39,6 @@ _SCHEMA: Any = Union[*OPTIMIZERS.values(), Literal[*OPTIMIZERS]]
 AnyOptimizer = Annotated[
     OptimizerSettings,
     PlainValidator(_read, json_schema_input_type=_SCHEMA),
-    BeforeValidator(_spell_out),
+    BeforeValidator(optimizer_section),
     PlainSerializer(describe_optimizer),
 ]

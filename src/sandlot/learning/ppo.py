@@ -27,7 +27,7 @@ from sandlot.learning.task import USUAL_DISCOUNT, Task
 
 
 class ActorCritic(Model):
-    """Two separate networks over the same features."""
+    """Two networks over the same features. A `shared` critic is one more head on the actor's layers."""
 
     inputs: Inputs
     memory: Memory
@@ -36,6 +36,7 @@ class ActorCritic(Model):
     critic: MLP
     returns: Moments  # the critic answers in standard scores of these
     branches: tuple[int, ...] = eqx.field(static=True)
+    shared: bool = eqx.field(static=True, default=False)
 
     def perceive(self, obs: Observations, linked: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
         """Return the features, and each agent's new state. `linked` is as in `Memory`."""
@@ -49,7 +50,14 @@ class ActorCritic(Model):
 
     def value(self, obs: Observations) -> jax.Array:
         """Return the expected discounted reward [B], in the environment's own units."""
-        return self.returns.denormalize(self.critic(self.perceive(obs)[0])[:, 0])
+        return self.returns.denormalize(self.score(self.perceive(obs)[0]))
+
+    def score(self, features: jax.Array) -> jax.Array:
+        """Return the critic's answer [B], in its own units."""
+        critic = self.critic
+        if self.shared:  # the compiler runs the common layers once
+            critic = eqx.tree_at(lambda network: network.layers[-1], self.actor, critic.layers[-1])
+        return critic(features)[:, 0]
 
     def including_returns(self, returns: jax.Array, valid: jax.Array) -> Self:
         """Move the statistics, and the critic's last layer so that no value moves (van Hasselt et al., 2016).
@@ -90,10 +98,11 @@ class PPO(OnPolicy):
         *OnPolicy.network,
         "hidden",
         "activation",
+        "shared_critic",
         "normalize_observations",
         "normalize_rewards",
     )
-    losses: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy", "kl", "clipped")
+    losses: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "value", "entropy", "kl", "clipped")
 
     name: Literal["ppo"] = "ppo"
     minibatch_size: Count | None = None
@@ -107,8 +116,12 @@ class PPO(OnPolicy):
     entropy_weight: Weight | None = None
     """Of the bonus for exploring, which a continuous action earns up to a spread of 1."""
     activation: Activation = "relu"
+    shared_critic: bool = False
+    """Whether the critic reads the actor's last hidden layer, and has none of its own."""
     gae_lambda: Share = 0.95
     """0 trusts the critic after one decision; 1 only at the end of the rollout. Always per decision."""
+    horizon: Count | None = None
+    """An agent's decisions are cut into pieces of this many, and the critic is trusted at each cut."""
     clip_range: Positive = 0.2
     """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
     max_kl: Positive | None = 0.03
@@ -154,10 +167,11 @@ class PPO(OnPolicy):
             memory=memory,
             actor=MLP((*sizes, spec.continuous_size + sum(spec.branches)), self.activation, 0.01, rng),
             log_std=log_std,
-            critic=MLP((*sizes, 1), self.activation, 0.1, rng),
+            critic=MLP((*sizes[-1 if self.shared_critic else 0 :], 1), self.activation, 0.1, rng),
             # With no variance every value is 0, so the first update has no scale but the rewards' own.
             returns=Moments.start(variance=0.0 if self.normalize_rewards else 1.0),
             branches=spec.branches,
+            shared=self.shared_critic,
         )
 
     def predict(self, model: ActorCritic, obs: Observations, mask: jax.Array | None) -> tuple[jax.Array, ...]:
@@ -184,7 +198,15 @@ class PPO(OnPolicy):
         reward = batch.reward + batch.group_reward
         # A row of padding may hold an observation that bootstraps. Paying it its own value zeroes its error.
         reward = jnp.where(valid, reward, value[: len(valid)])
-        advantage = generalized_advantages(reward, discount, batch.next, value, self.gae_lambda)
+        trace: Any = self.gae_lambda
+        if self.horizon and self.horizon < len(valid):
+            # With a reward of 1 and no discount, an advantage counts the decisions that its agent has left.
+            going = 1.0 - batch.terminated
+            left = generalized_advantages(
+                jnp.ones_like(reward), going, batch.next, jnp.zeros_like(value), 1.0
+            )
+            trace = jnp.where((left - 1) % self.horizon == 0, 0, trace)
+        advantage = generalized_advantages(reward, discount, batch.next, value, trace)
         return advantage, advantage + value[: len(valid)]
 
     def loss(
@@ -202,7 +224,7 @@ class PPO(OnPolicy):
         clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         rows = {
             "policy_loss": -jnp.minimum(ratio * targets.advantage, clipped * targets.advantage),
-            "value_loss": jnp.square(model.critic(features)[:, 0] - targets.score),
+            "value_loss": jnp.square(model.score(features) - targets.score),
             "entropy": policy.entropy(),
             "kl": ratio - 1 - log_ratio,
             "clipped": ratio != clipped,
@@ -258,7 +280,8 @@ class PPO(OnPolicy):
         (model, optimizer), losses = jax.lax.scan(step, (model, optimizer), order)
         # Last, so that the update saw its observations exactly as the policy did when it acted.
         model = replace(model, inputs=model.inputs.including(batch.obs, valid))
-        return model, optimizer, jax.tree.map(jnp.mean, losses)
+        value = jnp.where(valid, returns - advantage, 0).sum() / valid.sum()
+        return model, optimizer, jax.tree.map(jnp.mean, losses) | {"value": value}
 
     def padded_rows(self, rows: int) -> int:
         size = rows if rows == self.rollout_steps else padded_size(rows)

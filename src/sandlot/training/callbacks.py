@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from sandlot.core.returns import Episodes
+    from sandlot.core.statistics import Summary
     from sandlot.learning.learner import Learner
     from sandlot.training.episodes import Evaluation
     from sandlot.training.settings import Plan
@@ -27,6 +29,22 @@ class Training(Protocol):
     def steps(self) -> int: ...
 
     @property
+    def budget(self) -> int:
+        """The steps at which it ends, unless a behaviour with a budget of its own has yet to appear."""
+
+    @property
+    def timings(self) -> Mapping[str, float]:
+        """`seconds`, and where they have gone."""
+
+    @property
+    def behavior_steps(self) -> Mapping[str, int]:
+        """Each learning behaviour's part of `steps`."""
+
+    @property
+    def metrics(self) -> Mapping[str, Logs]:
+        """By behaviour, those of the epoch so far."""
+
+    @property
     def learners(self) -> Mapping[str, Learner]: ...
 
     @property
@@ -37,6 +55,15 @@ class Training(Protocol):
 
     def evaluate(self, episodes: int = ...) -> Evaluation:
         """Play fresh episodes with the policies as they are. It changes nothing in training."""
+
+    def pause_at(self, behavior: str, steps: int) -> None:
+        """Have `on_progress` run as soon as a learning behaviour has made so many steps."""
+
+    def gather_statistics(self) -> None:
+        """Have `on_statistics` run now, with what the world has recorded since it last did."""
+
+    def save(self) -> None:
+        """Save a checkpoint after the next round of callbacks."""
 
     def keep(self, label: str) -> None:
         """Keep the next checkpoint under a label, in place of the one that has had it."""
@@ -59,7 +86,13 @@ class Callback:
         """Runs whenever training starts, and so also on resuming, ahead of `set_state`."""
 
     def on_progress(self) -> None:
-        """Runs between steps, about five times a second."""
+        """Runs between steps, about five times a second, and when a behaviour appears."""
+
+    def on_episodes_end(self, behavior: str, episodes: Episodes) -> None:
+        """Runs within each step that ends some, so keep it quick. They have `returns` and `lengths`."""
+
+    def on_statistics(self, statistics: Mapping[str, Summary]) -> None:
+        """Gets what the world has recorded since the last call, at least once in each epoch."""
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         """`logs` is the epoch's line of metrics. What is added to it gets logged, and can be monitored."""

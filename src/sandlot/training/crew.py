@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any
 
-from sandlot.core.errors import SettingsError
+from sandlot.core.errors import Key, SettingsError
+from sandlot.core.returns import Episodes
 from sandlot.core.settings import within
+from sandlot.core.statistics import Summary
 from sandlot.training.callbacks import Callback, Logs, Training
 from sandlot.training.controls import KeepBest, KeepRecent, StopAtReturn, TimeLimit
 from sandlot.training.early_stopping import EarlyStopping
@@ -69,6 +71,16 @@ class Crew:
         if settings.time_limit is not None:
             self._all.append(TimeLimit(settings.time_limit, began))
 
+    def followed(self, plateau: bool) -> dict[Monitor, Key]:
+        """Return the metrics that need a value in each epoch, with the setting that names each.
+
+        Patience and a `plateau` schedule count epochs, and a named metric alone picks the best of them.
+        """
+        stoppers: dict[Monitor, Key] = {each.monitor: ("early_stopping", "monitor") for each in self.stoppers}
+        if self.named or plateau:
+            stoppers.setdefault(self.monitor, ("monitor",))
+        return stoppers
+
     @contextmanager
     def attached(self, run: Training) -> Iterator[None]:
         """Call `on_fit_begin`, and in the end `on_fit_end` for each that has begun."""
@@ -89,6 +101,14 @@ class Crew:
     def on_progress(self) -> None:
         for callback in self._all:
             callback.on_progress()
+
+    def on_episodes_end(self, behavior: str, episodes: Episodes) -> None:
+        for callback in self.others:
+            callback.on_episodes_end(behavior, episodes)
+
+    def on_statistics(self, statistics: Mapping[str, Summary]) -> None:
+        for callback in self.others:
+            callback.on_statistics(statistics)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         for callback in self._all:

@@ -68,19 +68,20 @@ def settle(parent: Path, wanted: Collection[str]) -> None:
 
 def _remove_checkpoint(folder: Path) -> None:
     """Delete what a run wrote in one of its checkpoints. Whatever else is there stays, as does a link."""
-    if not _is_real_folder(folder):
+    if not is_real_folder(folder):
         return
     learners: Collection[str] = os.listdir(folder) if folder == draft_of(folder) else ()
     with suppress(CheckpointError, KeyError):
         learners = read_state(folder, CONTENTS)["learners"].values()
     for inner in list(folder.iterdir()):
-        if inner.name in learners and _is_real_folder(inner):
-            _remove_stored(inner, LEARNER)
+        if inner.name in learners and is_real_folder(inner):
+            remove_stored(inner, LEARNER)
     (folder / SETTINGS).unlink(missing_ok=True)
-    _remove_stored(folder, TRAINING, CONTENTS)  # the contents go last, since they list the learners
+    remove_stored(folder, TRAINING, CONTENTS)  # the contents go last, since they list the learners
 
 
-def _remove_stored(folder: Path, *names: str) -> None:
+def remove_stored(folder: Path, *names: str) -> None:
+    """Delete what `write_state` wrote under some names, and the folder if that was all."""
     for file in os.listdir(folder):
         if any(is_stored_file(file, name) for name in names):
             (folder / file).unlink()
@@ -88,5 +89,5 @@ def _remove_stored(folder: Path, *names: str) -> None:
         folder.rmdir()
 
 
-def _is_real_folder(path: Path) -> bool:
+def is_real_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()

@@ -100,12 +100,15 @@ def play(
     With `or_declared`, the world's own step limit takes the place of a lower `max_steps`.
     """
     # Copies that have met their quota run on in vain, which only a compiled world can afford.
-    most = 1024 if target.source.compiled else 20
+    most = 1 if target.external else 1024 if target.source.compiled else 20
+    target = replace(target, source=target.spare or target.source)
     most = min(most, math.ceil(MOST_AGENTS / target.source.agents_per_copy))
     copies = math.ceil(episodes / math.ceil(episodes / most))
     with own_global_random(seed), target.open(copies, derive(seed, "episodes")) as env:
         quotas = (episodes + np.arange(env.copies)[::-1]) // env.copies
         news = env.reset()
+        if target.external:  # whose agents, side by side, stand in for copies
+            quotas = -(-quotas // max(1, min((len(step.decisions) for step in news.values()), default=1)))
         if or_declared:
             max_steps = target.at_least_an_episode(max_steps)
         bounded = (target.source.longest_episode or math.inf) <= max_steps

@@ -13,7 +13,7 @@ from sandlot.training.evaluation import warn_if_capped
 from sandlot.training.followed import Followed
 from sandlot.training.judge import Score
 from sandlot.training.logs import plain_line
-from sandlot.training.metrics import metrics_line, plain_statistics, take_statistics
+from sandlot.training.metrics import metrics_line, plain_statistics
 from sandlot.training.notes import Notes
 from sandlot.training.progress import Display, Standing
 from sandlot.training.records import BEST, Status
@@ -52,17 +52,20 @@ class Epochs:
 
     def _train(self, show: Display) -> Verdict:
         run, plan = self.run, self.run.settings
-        while run.stop_reason is None and run.ended_at < plan.steps:
+        while run.stop_reason is None and run.ended_at < run.budget:
             # Epochs end on multiples of their length, so overshooting one does not shift the next.
-            end = min(plan.steps, (run.epochs + 1) * plan.epoch_steps)
+            end = (run.epochs + 1) * plan.epoch_steps
             with self._working():
                 self._unsaved = True
-                run.loop.run(end, SECONDS_BETWEEN_LOOKS)
+                run.loop.run(min(end, run.budget), SECONDS_BETWEEN_LOOKS)
             with self._signals.held():  # a callback's state is saved as this leaves it
                 show(self._standing())
                 run.crew.on_progress()
-            if run.steps >= end and (verdict := self._end_epoch()):
+            if run.steps >= min(end, run.budget) and (verdict := self._end_epoch()):
                 return verdict
+            if run.save_wanted:
+                with self._working():
+                    self._save(run.get_state())
         if self._unsaved:
             with self._working():
                 self._save(run.get_state())
@@ -75,13 +78,12 @@ class Epochs:
         """Until the save, all that this changes is in `_before`. So a run can break off anywhere in it."""
         run, loop, plan = self.run, self.run.loop, self.run.settings
         with self._signals.held():
-            for name, summary in take_statistics(loop.env).items():
-                run.statistics[name] = run.statistics[name] + summary if name in run.statistics else summary
+            run.gather_statistics()
             self._before = run.get_state()
         run.epochs, run.ended_at = max(run.epochs + 1, run.steps // plan.epoch_steps), run.steps
-        epoch, last = run.epochs - 1, run.steps >= plan.steps
+        epoch, last = run.epochs - 1, run.steps >= run.budget
 
-        by_behavior = {name: behavior.metrics for name, behavior in loop.behaviors.items()}
+        by_behavior = run.metrics
         lengths = [metrics["length"] or loop.calls for metrics in by_behavior.values()]
         run.judge.credit(loop.decisions, loop.calls, min(max(lengths), plan.eval_max_steps))
         result = final = None
@@ -111,7 +113,7 @@ class Epochs:
                 behavior.begin_epoch()
                 if behavior.trainee:
                     behavior.trainee.end_epoch(epoch, followed[name])
-            if verdict or run.labels or self._can_afford_saving():
+            if verdict or run.labels or run.save_wanted or self._can_afford_saving():
                 self._save(state, line, **changes)
             else:
                 run.folder.log(line)
@@ -128,13 +130,13 @@ class Epochs:
         run, began = self.run, perf_counter()
         save = run.to_save(state, run.folder.lines + (line is not None))
         run.folder.save(save, line, run.labels, notes=tuple(self._notes.lines), **changes)
-        run.labels, self._unsaved = set(), False
+        run.labels, run.save_wanted, self._unsaved = set(), False, False
         self._saved_at = perf_counter()
         self._save_seconds = self._saved_at - began
 
     def _outcome(self, verdict: Verdict) -> dict[str, Any]:
         run = self.run
-        spent = run.steps >= run.settings.steps
+        spent = run.steps >= run.budget
         status: Status = "reached" if run.reached else "finished" if spent else "stopped"
         where = f"after epoch {run.epochs - 1}" if run.steps == run.ended_at else f"in epoch {run.epochs}"
         return {
@@ -189,8 +191,7 @@ class Epochs:
                     self._group_returns[name] = behavior.mean("group_return")
         known = all(trainee.compile_seconds is not None for trainee in loop.trainees.values())
         seconds = run.timings["seconds"] if known else None
-        budget = run.settings.steps
-        return Standing(run.steps, budget, seconds, self._returns, self._group_returns, self._eval_return)
+        return Standing(run.steps, run.budget, seconds, self._returns, self._group_returns, self._eval_return)
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -85,7 +85,7 @@ def check_out(out: Path, force: bool) -> None:
 
 def numbered_runs(name: str) -> dict[int, Path]:
     """Return the folders `runs/NAME-N`, by N."""
-    found = (re.fullmatch(rf"{_safe(name)}-(\d+)", folder.name) for folder in RUNS.glob("*"))
+    found = (re.fullmatch(rf"{safe_name(name)}-(\d+)", folder.name) for folder in RUNS.glob("*"))
     return {int(match[1]): RUNS / match[0] for match in found if match}
 
 
@@ -261,7 +261,7 @@ class RunFolder:
 
 
 def _fill(folder: Path, save: Save) -> None:
-    names = {behavior: f"{index}-{_safe(behavior)}" for index, behavior in enumerate(save.learners)}
+    names = {behavior: f"{index}-{safe_name(behavior)}" for index, behavior in enumerate(save.learners)}
     for behavior, learner in save.learners.items():
         if isinstance(learner, Path):
             shutil.copytree(learner, folder / names[behavior], ignore=_not_a_learners)
@@ -296,12 +296,12 @@ def _new_folder(name: str) -> Path:
     RUNS.mkdir(exist_ok=True)
     numbers = itertools.count(1 + max(numbered_runs(name), default=0))
     while True:
-        folder = RUNS / f"{_safe(name)}-{next(numbers)}"
+        folder = RUNS / f"{safe_name(name)}-{next(numbers)}"
         with suppress(FileExistsError):
             folder.mkdir()
             return folder
 
 
-def _safe(name: str) -> str:
+def safe_name(name: str) -> str:
     """Make a name fit for any file system."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:60] or "run"

@@ -2,15 +2,13 @@
 
 from collections.abc import Collection
 
-from sandlot.core.errors import Key
 from sandlot.core.settings import within
 from sandlot.training.callbacks import Logs
 from sandlot.training.crew import Crew
 from sandlot.training.loop import Loop
 from sandlot.training.metrics import metric_names
-from sandlot.training.monitors import Monitor, names_in
+from sandlot.training.monitors import names_in
 from sandlot.training.roster import Roster
-from sandlot.training.timetable import has_plateau
 
 
 class Followed:
@@ -33,11 +31,7 @@ class Followed:
         self.several = len(behaviors) > 1
         """Whether metrics are named for their behaviour."""
         self._crew, self._more_may_come = crew, more_may_come
-        self._unseen: dict[Monitor, Key] = {
-            each.monitor: ("early_stopping", "monitor") for each in crew.stoppers
-        }
-        if crew.named or any(map(has_plateau, roster.algorithms)):
-            self._unseen[crew.monitor] = self._unseen.get(crew.monitor, ("monitor",))
+        self._unseen = crew.followed(roster.has_plateau)
         reported = {name: roster.reported(name) for name in behaviors}
         self._names = metric_names(reported, evaluates)
         for monitor, key in self._unseen.items():

@@ -21,7 +21,7 @@ from sandlot.training.roster import Roster
 from sandlot.training.run import Run
 from sandlot.training.seeds import derive, own_global_random
 from sandlot.training.session import Session
-from sandlot.training.settings import RunSettings
+from sandlot.training.settings import OTHERS, RunSettings
 from sandlot.training.targets import Target
 
 
@@ -37,7 +37,8 @@ def launch(
 ) -> Run:
     state = earlier.state if earlier else None
     donor = Donor(asked.init_from, asked.init_partial, notes) if asked.init_from else None
-    roster = Roster(algorithm, asked, earlier, donor)
+    donors = {name: Donor(path, asked.init_partial, notes) for name, path in asked.init_behaviors.items()}
+    roster = Roster(algorithm, asked, earlier, donors | ({OTHERS: donor} if donor else {}))
     plan = make_plan(asked, seed, target, roster, crew)
     if donor and not state:
         plan = plan.model_copy(update={"init_from": str(donor.checkpoint.path)})
@@ -61,7 +62,7 @@ def launch(
             state and state["loop"],
         )
         names = [*dict.fromkeys([*env.behaviors, *target.behavior_names])]
-        roster.check_names(names, target.swaps_models)
+        roster.check_names(names, target.more_may_come)
         roster.check_something_learns(env, names)
         followed = Followed(
             crew,
@@ -69,11 +70,11 @@ def launch(
             names,
             evaluates=plan.evaluate and target.evaluable == "anytime",
             records=hasattr(env, "take_statistics"),
-            more_may_come=target.swaps_models or not names,
+            more_may_come=target.more_may_come or not names,
         )
         if earlier and state:
             earlier.compare(plan, loop, roster, crew.monitor, target)
-            if ended := earlier.outcome(plan, roster, target):
+            if ended := earlier.outcome(plan, loop, roster, target):
                 assert earlier.checkpoint
                 take_folder().tidy((earlier.checkpoint.path / SETTINGS).read_text("utf-8"), state["lines"])
                 return ended
@@ -95,7 +96,7 @@ def launch(
             if not earlier.scores_stand:
                 _forget_scores(run, notes)
         how = f"{env.copies:,} copies, {'compiled' if plan.compiled else 'as Python'}, seed {seed}"
-        title = f"Training {target.name} for {short(plan.steps)} steps: {how}"
+        title = f"Training {target.name} for {short(run.budget)} steps: {how}"
         show = stack.enter_context(display(title, notes.quiet))
         return Epochs(run, followed, notes, resumed=bool(state), as_asked=bool(asked.epoch_steps)).train(show)
 

@@ -53,7 +53,11 @@ class Logs:
             with self._metrics.open("rb") as stream:  # a kill or a full disk left the events behind
                 missing = [_parse(text) for text in itertools.islice(stream, logged, self.lines)]
         self._event_file.parent.mkdir(exist_ok=True)
-        _append(self._event_file, _encode_events(missing, opened=self._events))
+        events = [
+            {"step": line["steps"], "summary": {"value": scalars({k: line[k] for k in line if k != "steps"})}}
+            for line in missing
+        ]
+        append_events(self._event_file, [*opening_events()[self._events :], *events])
         self._events = _OPENING_EVENTS + self.lines
 
 
@@ -68,6 +72,13 @@ def plain_line(line: Mapping[str, Any]) -> dict[str, Any]:
 def event_files(folder: Path) -> list[Path]:
     """Return those in a folder that some run wrote, the oldest first."""
     return sorted(file for file in folder.glob("events.*") if _EVENT_FILE.fullmatch(file.name))
+
+
+def new_event_file(folder: Path) -> Path:
+    """Return a name that sorts after those of the event files in a folder."""
+    earlier = event_files(folder)
+    stamp = max(int(time.time()), int(earlier[-1].suffixes[-2][1:]) + 1 if earlier else 0)
+    return folder / f"events.out.tfevents.{stamp:010d}.sandlot"
 
 
 def _plain(value: Any, route: tuple[str, ...]) -> Any:
@@ -135,9 +146,7 @@ def _keep_events(folder: Path, keep: int) -> tuple[Path, int]:
     A TensorBoard that is watching never rereads a file. It moves on to the next, whose opening events
     tell it to forget what it has seen.
     """
-    earlier = event_files(folder)
-    stamp = max(int(time.time()), int(earlier[-1].suffixes[-2][1:]) + 1 if earlier else 0)
-    file = folder / f"events.out.tfevents.{stamp:010d}.sandlot"
+    earlier, file = event_files(folder), new_event_file(folder)
     if not earlier:
         return file, 0
     with earlier[-1].open("rb") as stream:
@@ -161,29 +170,32 @@ def _records(stream: BinaryIO) -> Iterator[bytes]:
         yield length + stream.read(size + 8)
 
 
-def _encode_events(lines: Iterable[Mapping[str, Any]], opened: int) -> bytes:
-    """Return a record for each line, after the opening events that a file of `opened` events still lacks."""
+def opening_events(step: int = 0) -> list[dict[str, Any]]:
+    """Return the first events of a file, which tell TensorBoard to forget what it has from `step` on."""
+    return [{"file_version": "brain.Event:2"}, {"step": step, "session_log": {"status": "START"}}]
+
+
+def append_events(file: Path, events: Iterable[Mapping[str, Any]]) -> None:
+    """Append TensorBoard events, each given by the fields of its message."""
     # Imported late, to keep it out of the launch. It sets a variable that is not ours to leave behind.
     was_set = "CRC32C_SW_MODE" in os.environ
-    from tensorboardX.proto.event_pb2 import Event, SessionLog
+    from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.record_writer import masked_crc32c
 
     if not was_set:
         os.environ.pop("CRC32C_SW_MODE", None)
-    events = [Event(file_version="brain.Event:2"), Event(session_log={"status": SessionLog.START})][opened:]
-    for line in lines:
-        values = [
-            {"tag": tag, "simple_value": x} for tag, x in dict(_scalars(line)).items() if tag != "steps"
-        ]
-        events.append(Event(step=line["steps"], summary={"value": values}))
     # tensorboardX's RecordWriter frames records like this too, but cannot append to a file.
     parts = []
     for event in events:
-        event.wall_time = time.time()
-        data = event.SerializeToString()
+        data = Event(wall_time=time.time(), **event).SerializeToString()
         for part in (struct.pack("<Q", len(data)), data):
             parts += [part, struct.pack("<I", masked_crc32c(part))]
-    return b"".join(parts)
+    _append(file, b"".join(parts))
+
+
+def scalars(section: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the numbers in a section, at any depth, as the values of an event's summary."""
+    return [{"tag": tag, "simple_value": value} for tag, value in dict(_scalars(section)).items()]
 
 
 def _scalars(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

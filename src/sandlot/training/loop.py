@@ -7,9 +7,11 @@ from typing import Any
 from sandlot.core.checks import check_steps
 from sandlot.core.environment import Environment
 from sandlot.core.errors import WorldError
+from sandlot.core.returns import Episodes
 from sandlot.learning.learner import Learner
 from sandlot.training.behaviors import Behavior
 from sandlot.training.bookmark import Bookmark
+from sandlot.training.settings import Plan
 from sandlot.training.trainee import Trainee
 
 MOST_IDLE_CALLS = 100_000
@@ -30,9 +32,11 @@ class Loop:
         self.decisions = 0
         """Those of fixed behaviours included."""
         self.calls = 0
+        self.on_episodes_end: Callable[[str, Episodes], None] = lambda behavior, episodes: None
         self._simulating = self._acting = 0.0
         self._idle = 0  # calls since the last step
         self._paused = True  # or else an error has left a step half done
+        self._due = False  # whether something has happened for which to pause
         self._build = build
         self._absent: dict[str, Any] = {}  # the states of behaviours that have yet to appear again
         self.bookmark = Bookmark(env)
@@ -52,6 +56,20 @@ class Loop:
     def learners(self) -> dict[str, Learner]:
         """The learners in training."""
         return {name: trainee.learner for name, trainee in self.trainees.items()}
+
+    @property
+    def behavior_steps(self) -> dict[str, int]:
+        """The steps of each behaviour that learns, also of those that have yet to appear again."""
+        absent = {name: state["trainee"]["steps"] for name, state in self._absent.items() if state["trainee"]}
+        return {name: trainee.steps for name, trainee in self.trainees.items()} | absent
+
+    def budget(self, plan: Plan) -> int:
+        """Return the steps at which the run ends, unless another behaviour appears."""
+        steps = self.behavior_steps
+        if not (plan.budgets and steps):
+            return plan.steps
+        left = sum(max(0, (plan.budget_of(name) or 0) - done) for name, done in steps.items())
+        return min(plan.steps, self.steps + left)
 
     @property
     def updates(self) -> int:
@@ -77,10 +95,13 @@ class Loop:
         return self._acting
 
     def run(self, until: int, seconds: float = float("inf")) -> None:
-        """Go on until `steps` reaches `until`, or `seconds` have passed. Pausing changes no result."""
+        """Go on until `steps` reaches `until`, or `seconds` have passed. Pausing changes no result.
+
+        It also pauses when a behaviour appears, or reaches its `pause_at`.
+        """
         now = perf_counter()
-        pause, self._paused = now + seconds, False
-        while self.steps < until and now <= pause:
+        pause, self._paused, self._due = now + seconds, False, False
+        while self.steps < until and now <= pause and not self._due:
             began, before = now, self.steps
             actions = self._answer()
             answered = perf_counter()
@@ -93,7 +114,11 @@ class Loop:
             self._acting += now - began - simulated
             self._idle = 0 if self.steps > before else self._idle + 1
             if self._idle == MOST_IDLE_CALLS:
-                others = ", except those with a fixed policy" if self.decisions > self.steps else ""
+                others = (
+                    ", except those with a fixed policy or a spent budget"
+                    if self.decisions > self.steps
+                    else ""
+                )
                 raise WorldError(
                     f"No agent has asked for a decision in {self._idle:,} steps of the environment{others}."
                 )
@@ -119,17 +144,17 @@ class Loop:
         behavior = self._build(name)
         if name in self._absent:
             behavior.set_state(self._absent.pop(name), cut_short)
-        self.behaviors[name] = behavior
+        self.behaviors[name], self._due = behavior, True
 
     def _answer(self) -> dict[str, Any]:
         actions = {}
         for name, step in self._news.items():
             behavior, count = self.behaviors[name], len(step.decisions.slot)
-            if behavior.trainee:
-                answer = behavior.trainee.answer(step.decisions)
+            answer = behavior.answer(step)
+            if behavior.trainee and not behavior.resting:
                 self.steps += count
-            else:
-                answer = behavior.driver.act(step)
+                if behavior.trainee.steps >= behavior.pause_at:
+                    behavior.pause_at, self._due = behavior.budget, True
             if count:
                 actions[name] = answer
                 self.decisions += count
@@ -141,9 +166,9 @@ class Loop:
         for name, step in self._news.items():
             if name not in self.behaviors:
                 self._add(name)
-            self.behaviors[name].count(step)
+            if len((finished := self.behaviors[name].count(step)).returns):
+                self.on_episodes_end(name, finished)
 
     def _observe(self) -> None:
         for name, step in self._news.items():
-            if trainee := self.behaviors[name].trainee:
-                trainee.observe(step, self.steps)
+            self.behaviors[name].observe(step, self.steps)

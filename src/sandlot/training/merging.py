@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sandlot.core.spellings import optimizer_section
+
 NAME_KEYS = {
     "algorithm": "name",
     "optimizer": "name",
@@ -23,18 +25,20 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 def spelled_out(key: object, value: Any) -> Any:
     """Return a bare name, or border's `{"Adam": {...}}`, as a section with the name in it."""
-    if key in NAME_KEYS and isinstance(value, str):
-        return {NAME_KEYS[str(key)]: value}
-    if key == "optimizer" and isinstance(value, Mapping) and len(value) == 1:
-        [(name, settings)] = value.items()
-        if isinstance(settings, Mapping):
-            return {"name": "adam" if str(name).lower() == "adameps" else name, **settings}
-    return value
+    if key == "optimizer":
+        return optimizer_section(value)
+    return {NAME_KEYS[str(key)]: value} if key in NAME_KEYS and isinstance(value, str) else value
+
+
+def surviving(section: Mapping[str, Any], former: Any, later: Any) -> dict[str, Any]:
+    """Drop settings that the class `former` has and `later` lacks. A misspelt key stays, to be refused."""
+    dropped = {"class", *former.model_fields} - later.model_fields.keys()
+    return {key: value for key, value in section.items() if key not in dropped}
 
 
 def _laid_over(key: str, old: Any, new: Any) -> Any:
     if key == "world":
-        return _merged_as_data(old, new)
+        return merged_as_data(old, new)
     if key == "early_stopping" and new is True and isinstance(old, Mapping):
         return old
     if isinstance(new, str) and (not isinstance(old, Mapping) or new.lower() == "none"):
@@ -51,7 +55,7 @@ def _laid_over(key: str, old: Any, new: Any) -> Any:
 
 
 def _kept_for(name: str, section: Mapping[str, Any], is_optimizer: bool) -> Mapping[str, Any]:
-    """Drop what its class has and the one called `name` lacks. A misspelt key stays, to be refused."""
+    """Return what is left of a section when its class becomes the one called `name`."""
     former = str(section.get("name", "adam" if is_optimizer else "ppo")).lower()
     if former == name:
         return section
@@ -59,13 +63,11 @@ def _kept_for(name: str, section: Mapping[str, Any], is_optimizer: bool) -> Mapp
     from sandlot.learning.registry import ALGORITHMS
 
     kinds: Mapping[str, Any] = OPTIMIZERS if is_optimizer else ALGORITHMS
-    if not {former, name} <= kinds.keys():
-        return section
-    dropped = {"class", *kinds[former].model_fields} - kinds[name].model_fields.keys()
-    return {key: value for key, value in section.items() if key not in dropped}
+    return surviving(section, kinds[former], kinds[name]) if {former, name} <= kinds.keys() else section
 
 
-def _merged_as_data(old: Any, new: Any) -> Any:
+def merged_as_data(old: Any, new: Any) -> Any:
+    """Lay mappings over each other at every depth, with no regard to what their keys mean."""
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         return new
-    return {**old, **{key: _merged_as_data(old.get(key), value) for key, value in new.items()}}
+    return {**old, **{key: merged_as_data(old.get(key), value) for key, value in new.items()}}

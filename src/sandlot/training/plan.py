@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from sandlot.core.errors import SettingsError
 from sandlot.training import defaults
 from sandlot.training.census import take_census
 from sandlot.training.crew import Crew
 from sandlot.training.roster import Roster
-from sandlot.training.settings import USUAL_EVAL_SHARE, Plan, RunSettings
-from sandlot.training.targets import Target
-from sandlot.training.timetable import USUAL_EPOCHS, has_plateau
+from sandlot.training.settings import NO_LIMIT, USUAL_EVAL_SHARE, Plan, RunSettings
+from sandlot.training.targets import SECOND_ENVIRONMENT, Target
+from sandlot.training.timetable import USUAL_EPOCHS
 
 log = logging.getLogger("sandlot")
 
@@ -20,20 +21,22 @@ log = logging.getLogger("sandlot")
 def make_plan(asked: RunSettings, seed: int, target: Target, roster: Roster, crew: Crew) -> Plan:
     compiled = target.source.compiled
     steps, epoch_steps = _length(asked, compiled, roster.leading.schedule.num_epochs)
-    # Patience counts epochs, and a named metric alone picks the best of them. So each needs its value.
-    followed = [each.monitor for each in crew.stoppers]
-    if crew.named or any(map(has_plateau, roster.algorithms)):
-        followed.append(crew.monitor)
+    follows_evaluation = any(monitor.evaluated for monitor in crew.followed(roster.has_plateau))
+    copies = asked.copies or (
+        1
+        if target.external
+        else defaults.default_copies(compiled, take_census(target, roster.fixed), steps, roster.leading)
+    )
     chosen: dict[str, Any] = {
-        "steps": steps,
+        "steps": NO_LIMIT if asked.budgets else steps,
         "seed": seed,
-        "copies": asked.copies
-        or defaults.default_copies(compiled, take_census(target, roster.fixed), steps, roster.leading),
+        "copies": copies,
         "epoch_steps": epoch_steps,
+        "evaluate": not target.external or follows_evaluation or asked.stop_at is not None,
         "eval_episodes": 32 if compiled else 10,
         # A run that waits for a return loses more by noticing late than by looking often.
         "eval_share": USUAL_EVAL_SHARE if asked.stop_at is None else 0.3,
-        "eval_every": 1 if any(monitor.evaluated for monitor in followed) else None,
+        "eval_every": 1 if follows_evaluation else None,
         "eval_max_steps": min(max(steps // 500, 2_000), 100_000),
     }
     chosen |= {name: value for name, value in asked if value is not None}
@@ -47,18 +50,25 @@ def make_plan(asked: RunSettings, seed: int, target: Target, roster: Roster, cre
                 "target. To evaluate it from its folder, pass target= and that argument in world=."
             )
             chosen["target"] = None
+    if chosen["evaluate"] and target.external and target.evaluable != "anytime":
+        raise SettingsError(SECOND_ENVIRONMENT.format("The run"), ("evaluate",) * bool(asked.evaluate))
     return Plan(**chosen)
 
 
 def _length(asked: RunSettings, compiled: bool, epochs: int | None) -> tuple[int, int]:
     """Return the budget and an epoch's share of it. `epochs` is how many the rate's schedule has."""
-    if epochs and asked.epoch_steps and not asked.steps:
+    given = asked.steps or sum(asked.budgets.values())
+    if epochs and asked.epoch_steps and not given:
         return epochs * asked.epoch_steps, asked.epoch_steps
-    steps = asked.steps or defaults.default_steps(compiled)
+    steps = given or defaults.default_steps(compiled)
     if not asked.epoch_steps:
         longest = steps if epochs else 1_000_000 if compiled else 20_000
         return steps, min(math.ceil(steps / (epochs or USUAL_EPOCHS)), longest)
-    if epochs and abs(steps - epochs * asked.epoch_steps) >= max(epochs, asked.epoch_steps):
+    if (
+        epochs
+        and not asked.budgets
+        and abs(steps - epochs * asked.epoch_steps) >= max(epochs, asked.epoch_steps)
+    ):
         log.warning(
             f"The schedule has {epochs:,} epochs, but steps and epoch_steps make the run last "
             f"{steps / asked.epoch_steps:g}."

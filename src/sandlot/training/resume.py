@@ -168,7 +168,7 @@ class Earlier:
         same_metric = self.state["callbacks"]["KeepBest 1"]["monitor"] == monitor.key
         self.scores_stand = same_metric and plan.world == before.world and not others
 
-    def outcome(self, plan: Plan, roster: Roster, target: Target) -> Run | None:
+    def outcome(self, plan: Plan, loop: Loop, roster: Roster, target: Target) -> Run | None:
         """Return the run as it ended, if it has nothing more to do. So a job can be requeued safely."""
         assert self.state and self.checkpoint and self.record
         record, steps = self.record, self.checkpoint.steps
@@ -177,10 +177,9 @@ class Earlier:
             for key, each in self.state["callbacks"].items()
             if key.startswith("EarlyStopping")
         )
-        if record.status in ("finished", "reached") and steps >= plan.steps:
-            self._notes.warn(
-                f"The run has spent its budget of {steps:,} steps. To go on, give a larger --steps."
-            )
+        if record.status in ("finished", "reached") and steps >= loop.budget(plan):
+            remedy = "raise one of its budgets" if steps < plan.steps else "give a larger --steps"
+            self._notes.warn(f"The run has spent its budget of {steps:,} steps. To go on, {remedy}.")
         elif (record.status == "reached" or (record.status == "stopped" and gave_up)) and not self.changes:
             self._notes.warn(f"The run has ended. {record.stop_reason} To go on, change a setting.")
         else:
@@ -202,7 +201,7 @@ class Earlier:
             notes.warn(f"{name} is new to the run.")
         if self.changes:
             notes.tell(f"Changed {'; '.join(self.changes)}.")
-        if loop.steps < plan.steps:
+        if loop.steps < loop.budget(plan):
             self._warn_of_spent_rates(plan, loop)
 
     def _played_alike(self, name: str, roster: Roster) -> bool:
@@ -217,10 +216,12 @@ class Earlier:
         from sandlot.training.timetable import Timetable
 
         for name in self.learners.keys() & loop.trainees.keys():
-            before = Timetable(self.learners[name].algorithm, self._before.steps or 0, plan.epoch_steps)
-            if before.at(loop.steps)["lr"] > 0:
+            trainee, budget = loop.trainees[name], self._before.budget_of(name) or self._before.steps or 0
+            steps = trainee.steps if plan.budgets else loop.steps
+            before = Timetable(self.learners[name].algorithm, budget, plan.epoch_steps)
+            if before.at(steps)["lr"] > 0 or steps >= trainee.budget:
                 continue
-            now, later = (loop.trainees[name].timetable.at(x)["lr"] for x in (loop.steps, plan.steps - 1))
+            now, later = (trainee.timetable.at(x)["lr"] for x in (steps, trainee.budget - 1))
             outcome = (
                 f"Its schedule now has it go on from {now:.3g}."
                 if now or later

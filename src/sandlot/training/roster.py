@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sandlot.core.environment import Actor, Environment
-from sandlot.core.errors import SettingsError, suggest
+from sandlot.core.errors import Key, SettingsError, suggest
 from sandlot.core.settings import within
 from sandlot.learning.algorithm import Algorithm
 from sandlot.learning.learner import Learner
@@ -22,10 +22,12 @@ from sandlot.training import defaults
 from sandlot.training.behaviors import Behavior
 from sandlot.training.donor import Donor, inheriting
 from sandlot.training.fixed import fixed_actor, fixed_by
+from sandlot.training.merging import surviving
 from sandlot.training.resume import Earlier
 from sandlot.training.seeds import derive
-from sandlot.training.settings import Plan, RunSettings, driver_settings, merged
+from sandlot.training.settings import OTHERS, Plan, RunSettings, driver_settings, merged
 from sandlot.training.targets import Target
+from sandlot.training.timetable import has_plateau
 from sandlot.training.trainee import Trainee
 
 log = logging.getLogger("sandlot")
@@ -34,13 +36,17 @@ log = logging.getLogger("sandlot")
 class Roster:
     """Says what each behaviour is to be driven by. `given` is the `algorithm` argument of `train`.
 
-    A learner carries on from the `earlier` run if it was in it, and else starts from the `donor`'s weights.
+    A learner carries on from the `earlier` run if it was in it, and else starts from its donor's weights.
     """
 
     def __init__(
-        self, given: Any, settings: RunSettings, earlier: Earlier | None = None, donor: Donor | None = None
+        self,
+        given: Any,
+        settings: RunSettings,
+        earlier: Earlier | None = None,
+        donors: Mapping[str, Donor] = {},
     ) -> None:
-        self._device, self._earlier, self._donor = settings.device, earlier, donor
+        self._device, self._earlier, self._donors = settings.device, earlier, donors
         self._paths: dict[str, str] = {}  # of the runs that fixed policies came from
         self.named: dict[str, Any] = {}
         if given is None or isinstance(given, Mapping):
@@ -60,7 +66,12 @@ class Roster:
                     raise SettingsError(f"Both algorithm and behaviors say who drives {name}. Leave one out.")
                 else:
                     self.named[name] = self._read(name, value, "It")
-        self._in_settings = settings.behaviors.keys()
+        self._mentioned: dict[str, Key] = dict.fromkeys(self.named, ()) | {
+            name: (section, name)
+            for section in ("init_behaviors", "budgets", "behaviors")
+            for name in getattr(settings, section)
+            if name != OTHERS or section == "behaviors"
+        }
         self.fixed = {name: value for name, value in self.named.items() if not isinstance(value, Algorithm)}
         self.heuristic = [name for name, value in self.fixed.items() if is_heuristic(value)]
         self.fixed_learners = {
@@ -81,6 +92,10 @@ class Roster:
         """Those that are asked for, and those of the earlier run."""
         asked = [value for value in (*self.named.values(), self.default) if isinstance(value, Algorithm)]
         return [self._settled(name) for name in self._saved] or asked
+
+    @property
+    def has_plateau(self) -> bool:
+        return any(map(has_plateau, self.algorithms))
 
     @property
     def has_own_algorithms(self) -> bool:
@@ -109,16 +124,17 @@ class Roster:
         """Refuse a name that matches none of the world's behaviours, and never will."""
         if self._earlier and behaviors and not more_may_come:
             self._earlier.check_names(behaviors)
-        if self._donor and not self._saved:  # now, since this run may be about to replace the donor
-            for name in (name for name in behaviors if name not in self.fixed):
+        for name in () if self._saved else behaviors:  # now, since this run may be about to replace a donor
+            if name not in self.fixed and (donor := self._donor_of(name)):
                 with suppress(SettingsError):
-                    self._donor.learner_for(name, self.algorithm_for(name))
-        for name in (name for name in self.named if name not in behaviors):
+                    donor.learner_for(name, self.algorithm_for(name))
+        for name in (name for name in self._mentioned if name not in behaviors):
             hint = suggest(str(name), behaviors)
             if not more_may_come:
-                key = ("behaviors", name) if name in self._in_settings else ()
-                raise SettingsError(f"The world has no behaviour {name!r}. {hint}", key)
-            log.warning(f"The world has no behaviour {name!r} unless set_model brings it in. {hint}")
+                raise SettingsError(f"The world has no behaviour {name!r}. {hint}", self._mentioned[name])
+            log.warning(
+                f"The world has no behaviour {name!r} so far. Its settings apply if it appears. {hint}"
+            )
 
     def check_something_learns(self, env: Environment, behaviors: Collection[str]) -> None:
         if behaviors and all(name in self.fixed or name in fixed_by(env) for name in behaviors):
@@ -135,14 +151,18 @@ class Roster:
         actor = fixed_actor(env, name, self.fixed.get(name))
         if actor is not None:
             return Behavior(actor)
+        budget = plan.budget_of(name)
+        if plan.budgets and not budget:
+            raise SettingsError(
+                'This behaviour has no budget. Give it one, or give one to "*".', ("budgets", name)
+            )
         learner = self._new_learner(env, name, target, plan)
         if self._earlier and name in self._saved:
             learner = self._earlier.carry_over(name, learner)
-        elif self._donor:
-            self._donor.fill(name, learner)
-        return Behavior(
-            Trainee(learner, plan.steps, plan.epoch_steps, mode, derive(plan.seed, f"replay {name}"))
-        )
+        elif donor := self._donor_of(name):
+            donor.fill(name, learner)
+        seed = derive(plan.seed, f"replay {name}")
+        return Behavior(Trainee(learner, budget or plan.steps, plan.epoch_steps, mode, seed), budget)
 
     def stand_in(self, env: Environment, name: str, target: Target, plan: Plan) -> Actor:
         """Return an actor for evaluation where there is no learner: a fixed one of its own, or a novice."""
@@ -152,13 +172,15 @@ class Roster:
     def as_settings(self, learners: Mapping[str, Learner], folder: Path) -> dict[str, Any]:
         """Return the settings that give these drivers again. The run in `folder` keeps the fixed learners."""
         algorithms = {name: describe(learner.algorithm) for name, learner in learners.items()}
+        awaited = [name for name in self.named if name not in learners and name not in self.fixed]
+        algorithms |= {name: describe(self.named[name]) for name in awaited}
         fixed = {name: self._paths.get(name, str(folder)) for name in self.fixed_learners}
         return driver_settings(algorithms, fixed | dict.fromkeys(self.heuristic, HEURISTIC))
 
     def _new_learner(self, env: Environment, name: str, target: Target, plan: Plan) -> Learner:
         shares = {k: v for k, v in target.shares.items() if k not in self.fixed and k not in fixed_by(env)}
         share = shares[name] / sum(shares.values()) if shares.get(name) else 1
-        spec, steps = env.behaviors[name], math.ceil(plan.steps * share)
+        spec, steps = env.behaviors[name], plan.budget_of(name) or math.ceil(plan.steps * share)
         algorithm = defaults.resolve(
             self._settled(name), spec, plan.compiled, steps, target.source.longest_episode
         )
@@ -169,7 +191,10 @@ class Roster:
         wanted = self.algorithm_for(name)
         if name in self._saved:
             return inheriting(wanted, self._saved[name].algorithm, type(wanted).model_fields)
-        return self._donor.algorithm_for(name, wanted) if self._donor else wanted
+        return donor.algorithm_for(name, wanted) if (donor := self._donor_of(name)) else wanted
+
+    def _donor_of(self, name: str) -> Donor | None:
+        return self._donors.get(name, self._donors.get(OTHERS))
 
     def _read(self, name: str, value: Any, where: str) -> Any:
         """Return an algorithm, an actor or `HEURISTIC`."""
@@ -195,8 +220,8 @@ def _changed(base: Any, changes: Mapping[str, Any]) -> Algorithm:
     if not isinstance(base, Algorithm):
         raise SettingsError("It sets up training, but that behaviour has a fixed policy. Leave one out.")
     if (kind := str(changes.get("name", base.name)).lower()) != base.name:
-        fields = ALGORITHMS[kind].model_fields if kind in ALGORITHMS else ()
-        common = {name: getattr(base, name) for name in base.model_fields_set if name in fields}
+        written = {name: getattr(base, name) for name in base.model_fields_set}
+        common = surviving(written, type(base), ALGORITHMS.get(kind, Algorithm))
         base, changes = algorithm_from(common | {"name": kind}), {**changes, "name": kind}
     described = describe(base)
     # Only what was given counts as given, since a run may take the rest from an earlier one.

@@ -48,7 +48,7 @@ class SavedRun:
         names = [name for name in self.learners if name not in self.checkpoint.fixed]
         if self._alone and names[0] not in {*env.behaviors, *self.target.behavior_names}:
             # A single policy may drive a single behaviour of any name.
-            return [name for name in env.behaviors if name not in fixed_by(env)][:1]
+            return [name for name in env.behaviors if name not in fixed_by(env)][:1] or names
         return names
 
     def actor_for(self, env: Environment, name: str, sample: bool = False, seed: int = 0) -> Actor:

@@ -45,7 +45,8 @@ def _add_shorthands(definitions: dict[str, Schema]) -> None:
     drivers = [*algorithms, {"type": "string", "examples": [HEURISTIC]}]
     _takes(run["algorithm"], *algorithms, *_words(ALGORITHMS), {"type": "null"})
     run["behaviors"] |= {"type": ["object", "null"], "additionalProperties": {"anyOf": drivers}}
-    run["world"]["type"] = ["object", "null"]
+    for section in ("world", "budgets", "init_behaviors"):
+        run[section]["type"] = ["object", "null"]
     run["early_stopping"]["anyOf"] += _switch()
     run["time_limit"]["anyOf"].append({"type": "string", "pattern": f"^{_any_case(DURATION)}$"})
 

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from sandlot.core.environment import Actor, Environment
-from sandlot.core.errors import SettingsError
-from sandlot.core.statistics import Summary
+from sandlot.core.errors import SettingsError, suggest
+from sandlot.core.statistics import Summary, joined
 from sandlot.learning.learner import Learner
 from sandlot.training.crew import Crew
 from sandlot.training.episodes import Evaluation, play
 from sandlot.training.folder import RunFolder, Save
 from sandlot.training.judge import THOROUGH, Judge
 from sandlot.training.loop import Loop
+from sandlot.training.metrics import take_statistics
 from sandlot.training.roster import Roster
 from sandlot.training.seeds import derive
 from sandlot.training.settings import Plan
@@ -47,11 +48,13 @@ class Session:
         self.reached: Evaluation | None = None
         self.labels: set[str] = set()
         """For the next checkpoint."""
+        self.save_wanted = False
         self.clock = loop.restart_timings()  # all before was start-up
         self._earlier = dict.fromkeys(["seconds", *loop.timings], 0.0)  # in other processes
         self._environment_seed = environment_seed
         self._in_settings: list[str] | None = None
         self._settings_text = ""
+        loop.on_episodes_end = crew.on_episodes_end
 
     @property
     def path(self) -> Path:
@@ -60,6 +63,18 @@ class Session:
     @property
     def steps(self) -> int:
         return self.loop.steps
+
+    @property
+    def behavior_steps(self) -> dict[str, int]:
+        return self.loop.behavior_steps
+
+    @property
+    def budget(self) -> int:
+        return self.loop.budget(self.settings)
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        return {name: behavior.metrics for name, behavior in self.loop.behaviors.items()}
 
     @property
     def learners(self) -> dict[str, Learner]:
@@ -96,6 +111,19 @@ class Session:
         if type(episodes) is not int or episodes < 1:
             raise SettingsError(f"episodes must be a whole number above 0, but got {episodes!r}.")
         return self.judge.score_afresh(self.policies, episodes)
+
+    def pause_at(self, behavior: str, steps: int) -> None:
+        if behavior not in (trainees := self.loop.trainees):
+            raise SettingsError(f"No behaviour {behavior!r} is learning. {suggest(behavior, trainees)}")
+        self.loop.behaviors[behavior].pause_at = min(steps, self.loop.behaviors[behavior].pause_at)
+
+    def gather_statistics(self) -> None:
+        taken = take_statistics(self.loop.env)
+        self.statistics = joined(self.statistics, taken)
+        self.crew.on_statistics(taken)
+
+    def save(self) -> None:
+        self.save_wanted = True
 
     def keep(self, label: str) -> None:
         self.labels.add(str(label))

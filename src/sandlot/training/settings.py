@@ -15,6 +15,8 @@ from sandlot.training.merging import merged as merged
 
 USUAL_EVAL_SHARE = 0.04
 MOST_COPIES = 2**20
+NO_LIMIT = 10**15  # steps
+OTHERS = "*"  # in place of a behaviour's name: each that is not named
 _SECONDS = {"s": 1, "min": 60, "m": 60, "h": 3600, "d": 86_400}
 _TIME = rf"([0-9]{{1,12}}(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)}) ?"
 DURATION = f"(?:{_TIME}){{1,4}}"
@@ -48,10 +50,11 @@ def _read_path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-Amount = Annotated[Count, Field(le=10**15)]
+Amount = Annotated[Count, Field(le=NO_LIMIT)]
 Driver = Annotated[Any, BeforeValidator(_read_driver)]
 Seed = Annotated[Whole, Field(ge=0)]
 Duration = Annotated[Number, Field(gt=0), BeforeValidator(_read_duration)]
+RunPath = Annotated[str, BeforeValidator(_read_path)]
 Mode = Literal["auto", "min", "max"]
 
 
@@ -75,6 +78,8 @@ class RunSettings(Settings):
     """What to train on. None in a saved run means that it has no name to be found by."""
     steps: Amount | None = None
     """The budget, in decisions by all learning agents together."""
+    budgets: dict[str, Amount] = Field(default_factory=dict)
+    """By behaviour, after how many of its own decisions it stops learning. "*" stands for each other one."""
     seed: Seed | None = None
     """Fixes the result. Without it one is drawn and recorded."""
     copies: Annotated[Amount, Field(le=MOST_COPIES)] | None = None
@@ -91,8 +96,8 @@ class RunSettings(Settings):
     """Where the networks run."""
     epoch_steps: Amount | None = None
     """The steps between checkpoints, lines of metrics and chances to evaluate."""
-    evaluate: bool = True
-    """Whether to evaluate, along the way and at the end. The weights are the same either way."""
+    evaluate: bool | None = None
+    """Whether to evaluate, along the way and at the end. By default it does, except in Unity."""
     eval_episodes: Annotated[Amount, Field(le=MOST_COPIES)] | None = None
     """The episodes in each evaluation during training."""
     eval_share: Annotated[Number, Field(ge=0)] | None = None
@@ -113,8 +118,10 @@ class RunSettings(Settings):
     """Whether lower or higher is better. `auto` goes by the metric's name."""
     keep_checkpoints: Annotated[Count, Field(le=10_000)] = 1
     """How many epochs' checkpoints stay, besides the best."""
-    init_from: Annotated[str, BeforeValidator(_read_path)] | None = None
+    init_from: RunPath | None = None
     """A run or checkpoint whose weights to start from."""
+    init_behaviors: dict[str, RunPath] = Field(default_factory=dict)
+    """By behaviour, a run or checkpoint that takes the place of `init_from`."""
     init_partial: bool = False
     """Whether to take those of its weights that fit, where some do not."""
     image_layout: Literal["hwc", "chw"] | None = None
@@ -122,7 +129,7 @@ class RunSettings(Settings):
     info_masks: bool = True
     """Gymnasium and PettingZoo only: whether to obey `action_mask` in the info."""
 
-    @field_validator("algorithm", "behaviors", "world", mode="before")
+    @field_validator("algorithm", "behaviors", "budgets", "init_behaviors", "world", mode="before")
     @classmethod
     def _empty_section(cls, value: Any) -> Any:
         return {} if value is None else value
@@ -140,11 +147,15 @@ class RunSettings(Settings):
 
     @model_validator(mode="after")
     def _check_stop_at(self) -> Self:
-        if self.stop_at is not None and not self.evaluate:
+        if self.stop_at is not None and self.evaluate is False:
             raise SettingsError(
                 "stop_at goes by evaluation, which evaluate=false turns off. Leave one out.", key=("stop_at",)
             )
         return self
+
+    def budget_of(self, behavior: str) -> int | None:
+        """Return a behaviour's own budget, if it has one."""
+        return self.budgets.get(behavior, self.budgets.get(OTHERS))
 
 
 class Plan(RunSettings):
@@ -155,6 +166,7 @@ class Plan(RunSettings):
     copies: Amount
     compiled: bool
     epoch_steps: Amount
+    evaluate: bool
     eval_episodes: Amount
     eval_share: Number
     eval_max_steps: Amount

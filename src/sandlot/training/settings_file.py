@@ -79,7 +79,7 @@ def gather(
     config: Path | None = None, assignments: Iterable[str] = (), options: Mapping[str, Any] = {}
 ) -> Sources:
     """Lay each `--set` over the file `config`, and `options` over those. An option of None counts too."""
-    file = [] if config is None else [_read_file(config)]
+    file = [] if config is None else [_Source(str(config), *read_file(config))]
     return Sources([*file, *map(_read_assignment, assignments), _Source("", options)])
 
 
@@ -93,7 +93,8 @@ def read_assignments(texts: Iterable[str]) -> dict[str, Any]:
     return gather(assignments=texts).data
 
 
-def _read_file(file: Path) -> _Source:
+def read_file(file: Path) -> tuple[dict[str, Any], dict[Key, int]]:
+    """Return the sections of a YAML file, and the line of each key."""
     try:
         with file.expanduser().open("rb") as stream:
             text = stream.read(MOST_BYTES + 1)
@@ -104,7 +105,7 @@ def _read_file(file: Path) -> _Source:
     data, lines = read_yaml(text, str(file))
     if not isinstance(data, dict | None) or not all(isinstance(key, str) for key in data or ()):
         raise SettingsError(f"{file} must hold lines of the form `name: value`, such as `steps: 2M`.")
-    return _Source(str(file), data or {}, lines)
+    return data or {}, lines
 
 
 def _read_assignment(text: str) -> _Source:

@@ -24,8 +24,8 @@ from sandlot.worlds import BUILT_IN
 
 FORMS = f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class, gym:ENV_ID or pettingzoo:MODULE."
 SECOND_ENVIRONMENT = (
-    "{} evaluates during training, which takes a second environment. "
-    "Pass a function that makes one, in place of one that is ready made."
+    "{} evaluates during training, which takes a second environment. In place of one that is ready made, "
+    "pass a function that makes one. In place of Unity's editor, name a build."
 )
 MOST_PYTHON_COPIES = 2**14
 
@@ -64,8 +64,12 @@ class Target:
     """Each behaviour's expected share of a world's decisions."""
     arena_steps: int | None = None
     """An arena's `max_step`, where 0 is no limit. None if the target has no matches that end for all."""
-    swaps_models: bool = False
-    """Whether `set_model` may bring in behaviours beyond `behavior_names`."""
+    more_may_come: bool = False
+    """Whether behaviours may appear beyond `behavior_names`, as they do through `set_model`."""
+    external: bool = False
+    """Whether each copy is another program, which is costly to start and holds any number of agents."""
+    spare: Source | None = None
+    """What evaluation opens, where a second use of `source` would clash with the first."""
 
     def at_least_an_episode(self, steps: int) -> int:
         """Raise a number of steps to the declared length of an episode. Call it after `open`."""
