@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from sandlot.bridges.as_pettingzoo import as_pettingzoo as as_pettingzoo
     from sandlot.bridges.as_pettingzoo import as_pettingzoo_parallel as as_pettingzoo_parallel
     from sandlot.bridges.gym_spaces import spec_of as spec_of
+    from sandlot.bridges.recordings import DemoWriter as DemoWriter
+    from sandlot.bridges.recordings import read_demo as read_demo
+    from sandlot.bridges.playback.policy import Policy as Policy
     from sandlot.core.demos import Demo as Demo
-    from sandlot.core.demos import DemoWriter as DemoWriter
-    from sandlot.core.demos import read_demo as read_demo
     from sandlot.core.environment import Actions as Actions
     from sandlot.core.environment import Environment as Environment
     from sandlot.core.errors import SandlotError as SandlotError
@@ -63,6 +64,8 @@ if TYPE_CHECKING:
     from sandlot.training.callbacks import Callback as Callback
     from sandlot.training.early_stopping import EarlyStopping as EarlyStopping
     from sandlot.training.evaluation import evaluate as evaluate
+    from sandlot.training.exporting import Export as Export
+    from sandlot.training.exporting import export_policy as export_policy
     from sandlot.training.live import Trainer as Trainer
     from sandlot.training.play import play as play
     from sandlot.training.run import load as load
@@ -88,12 +91,13 @@ _HOMES = {
     "Canvas": "simulation.canvas",
     "DQN": "learning.dqn",
     "Demo": "core.demos",
-    "DemoWriter": "core.demos",
+    "DemoWriter": "bridges.recordings",
     "Dense": "learning.networks",
     "EarlyStopping": "training.early_stopping",
     "Encoder": "learning.encoder",
     "EntitySensor": "simulation.sensors.entities",
     "Environment": "core.environment",
+    "Export": "training.exporting",
     "Frozen": "learning.model",
     "GridSensor": "simulation.sensors.grid",
     "Group": "simulation.group",
@@ -106,6 +110,7 @@ _HOMES = {
     "OffPolicy": "learning.off_policy",
     "OnPolicy": "learning.on_policy",
     "PPO": "learning.ppo",
+    "Policy": "bridges.playback.policy",
     "RMSprop": "learning.optimizers",
     "RaySensor": "simulation.sensors.rays",
     "SAC": "learning.sac",
@@ -124,11 +129,12 @@ _HOMES = {
     "as_pettingzoo_parallel": "bridges.as_pettingzoo",
     "create_scheduler": "learning.schedules",
     "evaluate": "training.evaluation",
+    "export_policy": "training.exporting",
     "keyboard": "simulation.keyboard",
     "load": "training.run",
     "parameter": "simulation.fields",
     "play": "training.play",
-    "read_demo": "core.demos",
+    "read_demo": "bridges.recordings",
     "scale_action": "simulation.actions",
     "spec_of": "bridges.gym_spaces",
     "train": "training.train",

@@ -1,8 +1,8 @@
 import pytest
 
 from sandlot.core.masks import read_mask
+from sandlot.core.queries import read_query
 from sandlot.core.specs import BehaviorSpec
-from sandlot.learning.queries import read_query
 
 
 @pytest.mark.parametrize("mask", [[0, 1, 1, 0], (0, 1, 1, 0), ([0, 1], [1, 0]), [[0, 1], [1, 0]]])

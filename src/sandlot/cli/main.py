@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, CycloptsError, Parameter
 
 import sandlot
+from sandlot.cli.export import export
 from sandlot.cli.output import explain, report, results_only
 from sandlot.training.signals import Terminated, handled_by, raise_for
 
@@ -321,6 +322,9 @@ def play(
         force=force,
     )
     report(_summary(showing))
+
+
+app.command(export)
 
 
 def _world_parameters(assignments: list[str] | None) -> dict[str, Any]:

@@ -46,6 +46,10 @@ class CheckpointError(SandlotError):
     """A run folder or checkpoint that cannot be read, written or used."""
 
 
+class ExportError(SandlotError):
+    """A policy that cannot be exported, or an exported one that cannot be played."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Return a sentence with the valid name nearest to `name`, or with all of them if none is near."""
     names = sorted(valid)

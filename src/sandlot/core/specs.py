@@ -80,7 +80,7 @@ class BehaviorSpec:
     def decode(self, continuous: np.ndarray, discrete: np.ndarray, batch: bool = True) -> Any:
         """Turn a policy's [N, continuous_size] and [N, branches] into new arrays in the space's form."""
         if self.continuous_size:
-            floor, ceiling, middle, radius, low, high = self._scaling
+            floor, ceiling, middle, radius, low, high = self.scaling
             continuous = (continuous.clip(floor, ceiling) * radius + middle).clip(low, high)
         return _decode(self.action_space, {Box: continuous, Choices: discrete}, batch)
 
@@ -89,7 +89,7 @@ class BehaviorSpec:
         return [(leaf_name(route), route, leaf) for route, leaf in leaves(self.observation_space)]
 
     @cached_property
-    def _scaling(self) -> np.ndarray:
+    def scaling(self) -> np.ndarray:
         """Rows: the range to clip to, its middle and radius once scaled, and the bounds."""
         boxes = (leaf for _, leaf in leaves(self.action_space) if isinstance(leaf, Box))
         unscaled = (-np.inf, np.inf, 0.0, 1.0, -np.inf, np.inf)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sandlot.core.errors import SpaceError
+from sandlot.core.players import MEMORY as MEMORY
 from sandlot.core.spaces import Choices, Leaf
 from sandlot.core.specs import BehaviorSpec
 
-MEMORY = "$memory"  # among the observations of a policy that has one: the agent's state on receiving them
 Types = dict[str, tuple[tuple[int, ...], type]]
 
 

@@ -13,7 +13,15 @@ from sandlot.core.errors import SettingsError, suggest
 from sandlot.core.specs import BehaviorSpec
 from sandlot.simulation.engine import Engine, logger
 from sandlot.simulation.pilots import Heuristic, Pilot
-from sandlot.simulation.policies import HEURISTIC, NoPolicyError, as_policy, check_policy, is_heuristic, unfit
+from sandlot.simulation.policies import (
+    HEURISTIC,
+    NoPolicyError,
+    as_policy,
+    check_policy,
+    is_heuristic,
+    names_onnx,
+    unfit,
+)
 
 
 class Coach(Protocol):
@@ -87,6 +95,8 @@ class Drivers:
 
     def _to_carry_on(self, name: str, coach: Coach) -> Actor | None:
         """A game may have gained behaviours since its run was saved, and those learn from the start."""
+        if names_onnx(self._for_all):
+            return as_policy(self._for_all, name)
         try:
             return sandlot.load(self._for_all, name)
         except NoPolicyError as error:

@@ -13,7 +13,7 @@ from sandlot.core.returns import covering
 from sandlot.core.specs import BehaviorSpec
 from sandlot.simulation import tick
 from sandlot.simulation.agent import Agent
-from sandlot.simulation.policies import check_policy, own_actor
+from sandlot.simulation.policies import check_policy, fitted, own_actor
 
 if TYPE_CHECKING:
     from sandlot.simulation.engine import Engine
@@ -96,7 +96,7 @@ class Pilot:
             return _blank(spec, 0)
         if id(policy) not in self._actors:
             check_policy(policy, self._behavior, spec)
-            self._actors[id(policy)] = policy, own_actor(policy)
+            self._actors[id(policy)] = policy, own_actor(fitted(policy, self._behavior, spec))
         return self._actors[id(policy)][1].act(step)
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import sandlot
 from sandlot.core.environment import Actor
-from sandlot.core.errors import SettingsError
+from sandlot.core.errors import SettingsError, SpaceError
 from sandlot.core.specs import BehaviorSpec, misfit
 
 logger = logging.getLogger("sandlot")
@@ -28,8 +29,14 @@ def is_heuristic(value: Any) -> bool:
     return isinstance(value, str) and value == HEURISTIC
 
 
+def is_exported(policy: Any) -> bool:
+    return hasattr(policy, "for_agents_of")
+
+
 def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | None:
-    """A path is loaded, onto `device`: the run's policy for this behaviour, or else its only one."""
+    """A path is loaded, onto `device`: an ONNX file, a run's policy for this behaviour, or its only one."""
+    if isinstance(model, str | os.PathLike) and names_onnx(model):
+        model = sandlot.Policy(model)
     if isinstance(model, str | os.PathLike):
         try:
             return sandlot.load(model, behavior, device=device)
@@ -40,7 +47,8 @@ def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | N
             raise
     if model is not None and (isinstance(model, type) or not hasattr(model, "act")):
         raise SettingsError(
-            f"The policy for {behavior} is {model!r}. Pass a run's path, or what `sandlot.load` returns."
+            f"The policy for {behavior} is {model!r}. Pass a run's path, or what `sandlot.load` returns, "
+            "or an .onnx file."
         )
     on = getattr(getattr(model, "device", None), "platform", device)
     if device not in (None, on):
@@ -50,6 +58,20 @@ def as_policy(model: Any, behavior: str, device: str | None = None) -> Actor | N
     return model
 
 
+def names_onnx(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() == ".onnx" and not Path(path).is_dir()
+
+
+def fitted(policy: Any, behavior: str, spec: BehaviorSpec) -> Any:
+    """Return an exported policy as it plays agents of these spaces, or refuse it. Any other stays as it is."""
+    if not is_exported(policy):
+        return policy
+    try:
+        return policy.for_agents_of(spec)
+    except SpaceError as error:
+        raise SettingsError(f"{policy.path} does not fit {behavior}: {error}") from None
+
+
 def own_actor(policy: Any) -> Actor:
     """Return what plays one behaviour of one environment. A policy with memory needs an actor for each."""
     return policy.actor() if getattr(policy, "memory_size", 0) else policy
@@ -57,7 +79,7 @@ def own_actor(policy: Any) -> Actor:
 
 def check_policy(policy: Actor, behavior: str, spec: BehaviorSpec) -> None:
     """Refuse a policy that was made for other spaces, and report one trained at another pace."""
-    trained = getattr(policy, "spec", spec)
+    trained = getattr(fitted(policy, behavior, spec), "spec", spec)
     if difference := unfit(trained, spec):
         raise SettingsError(
             f"The policy does not fit {behavior}: {difference} Undo the change, or train again."

@@ -18,7 +18,7 @@ from sandlot.simulation.arena import Arena
 from sandlot.simulation.copies import classes_of
 from sandlot.simulation.parameters import check_parameters, parameter_names
 from sandlot.simulation.pictures import ticks_per_second
-from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy
+from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy, fitted, own_actor
 from sandlot.simulation.world import World
 from sandlot.worlds import BUILT_IN
 
@@ -156,7 +156,7 @@ class Host:
         if policy is HEURISTIC:
             return self.env.heuristic(name)
         check_policy(policy, name, self.env.behaviors[name])
-        return policy
+        return own_actor(fitted(policy, name, self.env.behaviors[name]))
 
 
 def _address(cls: type) -> str | None:

@@ -1,22 +1,33 @@
-"""Ways to use a learner that keep a state of their own: its agents' memories, and a random stream."""
+"""Ways to use a policy that keep a state of their own: its agents' memories, and a random stream."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from sandlot.core.environment import Actions, Reports, Step
 from sandlot.core.errors import SpaceError
+from sandlot.core.queries import read_query
 from sandlot.core.returns import covering
-from sandlot.learning.batch import MEMORY
-from sandlot.learning.queries import read_query
+from sandlot.core.specs import BehaviorSpec
 
-if TYPE_CHECKING:
-    from sandlot.learning.learner import Learner
-
+MEMORY = "$memory"  # among the observations of a policy that has one: the agent's state on receiving them
 SomeReports = TypeVar("SomeReports", bound=Reports)
+
+
+class Decider(Protocol):
+    """A learner, or an exported policy."""
+
+    spec: BehaviorSpec
+    memory_size: int
+
+    def decide(
+        self, obs: dict[str, np.ndarray], mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> tuple[Actions, Any, np.ndarray]:
+        """Return actions, any log-probabilities, and new states. Without `rng` the actions are the best."""
 
 
 class Memories:
@@ -48,13 +59,13 @@ class Memories:
 class Player:
     """An actor for one behaviour of one environment. With an `rng` it samples."""
 
-    def __init__(self, learner: Learner, rng: np.random.Generator | None) -> None:
-        self.learner, self._rng = learner, rng
-        self._memories = Memories(learner.memory_size)
+    def __init__(self, policy: Decider, rng: np.random.Generator | None) -> None:
+        self.policy, self._rng = policy, rng
+        self._memories = Memories(policy.memory_size)
 
     def act(self, step: Step) -> Actions:
         decisions = self._memories.attach(step).decisions
-        actions, _, memory = self.learner.decide(decisions.obs, decisions.mask, self._rng)
+        actions, _, memory = self.policy.decide(decisions.obs, decisions.mask, self._rng)
         self._memories.keep(decisions.slot, memory)
         return actions
 
@@ -68,8 +79,11 @@ class Player:
 class Session:
     """One agent's episode, or those of a batch of agents in a fixed order."""
 
-    def __init__(self, learner: Learner, rng: np.random.Generator) -> None:
-        self._learner, self._rng = learner, rng
+    def __init__(
+        self, policy: Decider, rng: np.random.Generator, prepare: Callable[[Any], Any] | None = None
+    ) -> None:
+        """`prepare` brings observations into the form of the policy's space."""
+        self._policy, self._rng, self._prepare = policy, rng, prepare
         self._states: np.ndarray | None = None
 
     def predict(self, obs: Any, mask: Any = None) -> Any:
@@ -88,17 +102,17 @@ class Session:
             self._states[np.asarray(rows)] = 0
 
     def _answer(self, obs: Any, mask: Any, rng: np.random.Generator | None) -> Any:
-        learner = self._learner
-        arrays, mask, batch = read_query(learner.spec, obs, mask)
-        if learner.memory_size:
+        policy = self._policy
+        arrays, mask, batch = read_query(policy.spec, self._prepare(obs) if self._prepare else obs, mask)
+        if policy.memory_size:
             rows = len(next(iter(arrays.values())))
             if self._states is not None and len(self._states) != rows:
                 raise SpaceError(
                     f"This session remembers {len(self._states)} agents, but got observations of {rows}. "
                     "Call reset(), or use a session for each agent."
                 )
-            fresh = np.zeros((rows, learner.memory_size), np.float32)
+            fresh = np.zeros((rows, policy.memory_size), np.float32)
             arrays[MEMORY] = fresh if self._states is None else self._states
-        actions, _, memory = learner.decide(arrays, mask, rng)
+        actions, _, memory = policy.decide(arrays, mask, rng)
         self._states = memory.copy()
-        return learner.spec.decode(*actions, batch)
+        return policy.spec.decode(*actions, batch)

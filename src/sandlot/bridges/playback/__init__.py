@@ -1,0 +1,1 @@
+"""Plays ONNX policies, ours and Unity's, with ONNX Runtime alone."""
