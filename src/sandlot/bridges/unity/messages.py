@@ -1,8 +1,6 @@
 """The protobuf messages of Unity's protocol and recordings. Only the numbers and types reach the wire."""
 
-from typing import Any
-
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from sandlot.bridges.protobuf import message_classes
 
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 PROTOCOL_VERSION = "1.5.0"
@@ -41,24 +39,32 @@ _FIELDS = {
     "DemoRecord": "1 info Info, 2 action Action",
 }
 
+# Other readings of the same bytes. A part read as `bytes` stays unparsed, so it can be counted first, or
+# handed to NumPy. A list of messages read as one message is merged, which gathers each field as a column.
+_VIEWS = {
+    "Request": "1 header Header, 2 output RawOutput",
+    "RawOutput": "1 step RawStep, 2 greeting RawGreeting",
+    "RawStep": "2 behaviors bytes[], 3 side_channel bytes",
+    "RawGreeting": "2 protocol_version string, 5 brains bytes[], 7 package_version string",
+    "RawEntry": "1 key string, 2 value bytes",
+    "RawInfos": "1 infos bytes[]",
+    "Rows": "1 infos Row[]",
+    "Row": "7 reward float, 8 done bool, 9 interrupted bool, 10 id int32, 11 forbidden bytes, "
+    "13 observations bytes[], 14 group_id int32, 15 group_reward float",
+    "Columns": "1 infos InfoColumns",
+    "InfoColumns": "7 reward float[], 8 done bool[], 9 interrupted bool[], 10 id int32[], "
+    "11 forbidden bytes[], 13 observations ObservationColumns, 14 group_id int32[], 15 group_reward float[]",
+    "ObservationColumns": "1 shape bytes[], 3 compressed bytes[], 4 floats FloatColumns, "
+    "5 channel_mapping bytes[]",
+    "FloatColumns": "1 data bytes[]",
+    "Reply": "1 header Header, 3 input RawInput",
+    "RawInput": "1 step RawStepInput",
+    "RawStepInput": "1 behaviors RawEntry[], 4 command int32, 5 side_channel bytes",
+}
 
-def _build() -> dict[str, Any]:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="unity.proto", package="unity", syntax="proto3")
-    for message, fields in _FIELDS.items():
-        described = file.message_type.add(name=message)
-        for number, name, kind in map(str.split, fields.split(",")):
-            label = kinds.LABEL_REPEATED if kind.endswith("[]") else kinds.LABEL_OPTIONAL
-            field = described.field.add(name=name, number=int(number), label=label)
-            kind = kind.removesuffix("[]")
-            if kind in _FIELDS:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".unity.{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    classes = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
-    return {name: classes[f"unity.{name}"] for name in _FIELDS}
-
-
-_CLASSES = _build()
+_CLASSES = message_classes("unity", _FIELDS | _VIEWS)
 Message, Info, Brain = _CLASSES["Message"], _CLASSES["Info"], _CLASSES["Brain"]
+Infos, ActionList = _CLASSES["Infos"], _CLASSES["ActionList"]
 DemoHeader, DemoRecord = _CLASSES["DemoHeader"], _CLASSES["DemoRecord"]
+Request, Reply, RawEntry = _CLASSES["Request"], _CLASSES["Reply"], _CLASSES["RawEntry"]
+RawInfos, Rows, Row, Columns = _CLASSES["RawInfos"], _CLASSES["Rows"], _CLASSES["Row"], _CLASSES["Columns"]
