@@ -98,3 +98,24 @@ def test_settings_survive_json():
 def test_wrong_settings_are_named(settings, message):
     with pytest.raises(SettingsError, match=message):
         algorithm_from(settings)
+
+
+def test_a_horizon_cuts_each_agents_decisions_into_pieces():
+    learner = Learner(SETTINGS, SPEC)
+    batch = one_step_episodes(learner, {"obs": np.zeros((8, 1), np.float32)}, lambda _: np.ones(8))
+    # Two agents take turns, for five decisions and for three. A fresh critic answers 0.
+    following = np.array([2, 3, 4, 5, 6, 0, 7, 0])
+    batch = batch._replace(next=following, terminated=following == 0).padded(SPEC, 8)
+    algorithm = PPO(discount=0.5, gae_lambda=1, horizon=2)
+    advantage, _ = jax.jit(algorithm.targets)(learner.model, batch, np.ones(8, bool))
+    assert advantage[np.array([0, 2, 4, 6, 7])].tolist() == [1, 1.5, 1, 1.5, 1]
+    assert advantage[np.array([1, 3, 5])].tolist() == [1, 1.5, 1]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_shared_critic_trains_the_actors_hidden_layers(shared):
+    model = Learner(SETTINGS.model_copy(update={"shared_critic": shared}), SPEC).model
+    gradient = jax.jit(jax.grad(lambda model: model.score(np.ones((1, 1), np.float32)).sum()))(model)
+    assert bool(gradient.actor.layers[0].weight.any()) == shared
+    assert not gradient.actor.layers[-1].weight.any()
+    assert (len(model.critic.layers) == 1) == shared
