@@ -19,6 +19,7 @@ from race import Peer, Race
 from scale import Scale, Turnover
 from threads import ENVPOOL_THREADS, PLAIN_THREADS, TORCH_THREADS, XLA_THREADS
 from uneven import Uneven
+from unity import UnityLearning, UnitySpeed
 from worlds import WorldRates, WorldScores
 
 # PPO's settings go by Sandlot's names, and each peer's job translates them. None is left to a default.
@@ -108,6 +109,24 @@ ZOO_DQN = PLAIN_OFF_POLICY | {
     "dueling": False,
     "activation": "relu",
     "optimizer": {"lr": 2.3e-3, "eps": 1e-8, "max_grad_norm": 10},
+}
+
+# HalfCheetah-v3 in the RL Zoo's hyperparams/ppo.yml, which was tuned for that task.
+ZOO_CHEETAH_PPO = {
+    "name": "ppo",
+    "hidden": [256, 256],
+    "rollout_steps": 512,
+    "minibatch_size": 64,
+    "passes": 20,
+    "discount": 0.98,
+    "gae_lambda": 0.92,
+    "clip_range": 0.1,
+    "max_kl": None,
+    "entropy_weight": 4.0e-4,
+    "value_weight": 0.58,
+    "initial_std": 0.135,
+    "optimizer": {"lr": 2.06e-5, "max_grad_norm": 0.8},
+    "schedule": "constant",
 }
 
 SIMULATE = Job(SANDLOT, "with_sandlot.simulate")
@@ -204,6 +223,10 @@ SCORES = {
         "PPO's defaults on HalfCheetah-v5, against the RL Zoo's score on -v3",
         Task("gym:HalfCheetah-v5", 5819, algorithm=PPO, steps=1_000_000),
     ),
+    "ppo-cheetah-tuned": on_one_seed(
+        "PPO with the RL Zoo's settings on HalfCheetah-v5, against its score on -v3",
+        Task("gym:HalfCheetah-v5", 5819, algorithm=ZOO_CHEETAH_PPO, steps=1_000_000),
+    ),
     "ppo-breakout": on_one_seed(
         "PPO on MinAtar's Breakout, against gymnax's score with the same budget",
         Task(
@@ -282,6 +305,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "world-scores": WorldScores(),
     "pettingzoo": LearningAGame(),
     "sb3-roller": PeerLearning(percent_reached),
+    "unity-learning": UnityLearning(),
+    "unity-speed": UnitySpeed(),
     "learning": Learning(
         "Learning with the defaults",
         LEARN,
@@ -296,3 +321,4 @@ BENCHMARKS: dict[str, Benchmark] = {
 }
 # These are long, or need a GPU.
 ON_REQUEST = {"devices", "kills", "learning", "pettingzoo", "sb3-roller", "world-scores", *SCORES}
+ON_REQUEST |= {"unity-learning", "unity-speed"}

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from sandlot.bridges.as_pettingzoo import as_pettingzoo as as_pettingzoo
     from sandlot.bridges.as_pettingzoo import as_pettingzoo_parallel as as_pettingzoo_parallel
     from sandlot.bridges.gym_spaces import spec_of as spec_of
+    from sandlot.bridges.playback.policy import Policy as Policy
     from sandlot.bridges.recordings import DemoWriter as DemoWriter
     from sandlot.bridges.recordings import read_demo as read_demo
-    from sandlot.bridges.playback.policy import Policy as Policy
     from sandlot.core.demos import Demo as Demo
     from sandlot.core.environment import Actions as Actions
     from sandlot.core.environment import Environment as Environment

@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 import sandlot
 from sandlot.cli.export import export
 from sandlot.cli.output import explain, report, results_only
+from sandlot.cli.serve import serve
 from sandlot.training.signals import Terminated, handled_by, raise_for
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ def train(
     Parameters
     ----------
     target
-        A built-in world such as roller, file.py:Class, module:Class, gym:ENV_ID or pettingzoo:MODULE.
+        A built-in world such as roller, file.py:Class, module:Class, gym:ENV_ID, pettingzoo:MODULE,
+        unity: for the editor, or unity:BUILD.
         With --resume, also a run folder.
     algo
         The algorithm: ppo, sac or dqn.
@@ -286,7 +288,7 @@ def play(
     run
         A run whose policies play the others. Without it they follow their heuristics.
     record
-        Record the agent's decisions in this file.
+        Record the agent's decisions in this file. A name that ends in .demo gives Unity's format.
     episodes
         Stop after this many of the agent's episodes.
     ticks
@@ -325,6 +327,7 @@ def play(
 
 
 app.command(export)
+app.command(serve)
 
 
 def _world_parameters(assignments: list[str] | None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sandlot.core.demos import DemoWriter
+from sandlot.bridges.recordings import DemoWriter
 from sandlot.core.environment import Actions, Actor, Step
 from sandlot.core.errors import SettingsError, WorldError, suggest
 from sandlot.simulation.agent import Agent
