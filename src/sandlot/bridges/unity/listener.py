@@ -11,9 +11,10 @@ from typing import Any
 
 import grpc
 import psutil
+from google.protobuf.message import DecodeError
 
 from sandlot.bridges.unity.errors import PortError
-from sandlot.bridges.unity.messages import CLOSE, METHOD, Message
+from sandlot.bridges.unity.messages import CLOSE, METHOD, Message, Request
 
 MOST_BYTES = 2**26  # in a message; Unity's own trainer takes 2**22
 
@@ -27,7 +28,7 @@ _OPTIONS = {
 
 
 class Listener:
-    """Serves the first client that calls. `deliver` gets each of its requests, on another thread.
+    """Serves the first client that greets it. `deliver` gets each of its requests, on another thread.
 
     It gets None for a call that brought no message, since that was too large or the client died.
     """
@@ -91,7 +92,7 @@ class Listener:
             request = None
             with suppress(grpc.RpcError):
                 request = next(requests, None)
-            if self._closed or self._peer not in (None, peer):
+            if self._closed or self._peer not in (None, peer) or (self._peer is None and _is_stray(request)):
                 return _GOODBYE
             self._peer = peer
             self._deliver(self, request)
@@ -118,6 +119,14 @@ class _Daemons(Executor):
     def _work(self) -> None:
         for future, function, args, kwargs in iter(self._jobs.get, None):
             future.set_result(function(*args, **kwargs))
+
+
+def _is_stray(request: bytes | None) -> bool:
+    """Whether it is from the middle of a conversation, as when an earlier run's player wakes up."""
+    try:
+        return request is None or not Request.FromString(request).output.greeting.protocol_version
+    except DecodeError:
+        return False
 
 
 def _can_bind(host: str, port: int, needed: bool) -> bool:

@@ -41,13 +41,13 @@ class Player:
     """`awaited` is what Unity is to send next, or None while it waits for us or is gone for good."""
 
     def __init__(self, launch: Launch, copy: int, port: int, scene: Scene) -> None:
-        self._launch, self._copy, self._port, self._scene = launch, copy, port, scene
+        self._launch, self.copy, self._port, self._scene = launch, copy, port, scene
         self._name = f"Unity player {copy}" if launch.executable else "The Unity editor"
         self._log = log_file(launch.settings, copy, launch.logs) if launch.executable else None
         self._running = ExitStack()
         self._restarts: list[float] = []
         self._has_stepped = False
-        self._waited = 0.0
+        self._waited: float | None = None
         self._process: Process | None = None
         self.awaited: Literal["greeting", "ready", "first step", "step"] | None = None
         self.gone: PlayerGoneError | None = None
@@ -58,13 +58,13 @@ class Player:
         launch = self._launch
         self.listener = Listener(launch.settings.host, self._port, launch.deliver)
         self._running.callback(self.listener.close)
-        self.awaited, self._waited, self._seed = "greeting", 0.0, launch.next_seed()
+        self.awaited, self._waited, self.seed = "greeting", None, launch.next_seed()
         if launch.executable is None:
             log.warning(f"Listening on port {self.listener.port}. Press Play in the Unity editor.")
             return
         if self._log:
             self._make_room_for(self._log)
-        args = arguments(launch.settings, self._copy, self.listener.port, self._log)
+        args = arguments(launch.settings, self.copy, self.listener.port, self._log)
         self._process = Process(launch.executable, args)
         self._running.callback(self._process.kill)
 
@@ -73,7 +73,8 @@ class Player:
         self._scene.answer(actions, reply.input.step.behaviors)
         self._send(reply, "step")
 
-    def receive(self, data: bytes | None) -> News:
+    def receive(self, data: bytes | None) -> News | None:
+        """Return None for the calls that come before the first step."""
         if data is None:
             limit = f"{MOST_BYTES // 2**20} MiB"
             return self._lose(f"broke off a call: it crashed, or its message was over the limit of {limit}")
@@ -87,8 +88,11 @@ class Player:
         except ProtocolError as error:
             raise ProtocolError(f"{self._name} sent a message that cannot be used. {error}") from None
 
-    def check(self, seconds: float) -> News:
-        """Add to the time that it has kept us waiting, and see whether it still may answer."""
+    def check(self, seconds: float) -> News | None:
+        """See whether it still may answer. `seconds` have passed since the last check."""
+        if self._waited is None:  # it was asked since then
+            self._waited = 0.0
+            return None
         before, self._waited, timeout = self._waited, self._waited + seconds, self._launch.settings.timeout
         if self._process and (ending := self._process.ending()):
             return self._lose(ending)
@@ -102,7 +106,7 @@ class Player:
             log.warning(
                 f"{self._name} has yet to {what}. Waiting{'' if self._process else ': is it paused?'}"
             )
-        return []
+        return None
 
     def dismiss(self) -> None:
         """Ask it to quit, if it is listening."""
@@ -118,18 +122,18 @@ class Player:
     def close(self) -> None:
         self._running.close()
 
-    def _read(self, request: Any) -> News:
+    def _read(self, request: Any) -> News | None:
         if request.header.status != CARRY_ON:
             raise ProtocolError(f"Its status is {request.header.status}; expected {CARRY_ON} or {CLOSE}.")
         if self.awaited == "greeting":
             self._welcome(request.output.greeting)
         elif self.awaited == "ready":
-            self.frames = self._launch.opening_frames(self._seed)
+            self.frames = self._launch.opening_frames(self.seed)
             self._send(Reply(input={"step": {"command": RESET}}), "first step")
         else:
             self.awaited, self._has_stepped = None, True
             return self._scene.read(request.output)
-        return []
+        return None
 
     def _welcome(self, greeting: Any) -> None:
         if greeting.protocol_version.partition(".")[0] != PROTOCOL_VERSION.partition(".")[0]:
@@ -141,17 +145,17 @@ class Player:
         self._scene.announce(greeting.brains)
         reply = Message(header={"status": CARRY_ON})
         welcome = reply.input.welcome
-        welcome.seed, welcome.areas = self._seed, self._launch.settings.areas
+        welcome.seed, welcome.areas = self.seed, self._launch.settings.areas
         welcome.protocol_version, welcome.package_version = PROTOCOL_VERSION, sandlot.__version__
         for capability in welcome.capabilities.DESCRIPTOR.fields:
             setattr(welcome.capabilities, capability.name, True)
-        self.awaited, self._waited = "ready", 0.0
+        self.awaited, self._waited = "ready", None
         self.listener.reply(reply.SerializeToString())
 
     def _send(self, reply: Any, awaited: Literal["first step", "step"]) -> None:
         # Setting the frames, even to nothing, also puts in the parts that Unity reads without looking.
         reply.header.status, reply.input.step.side_channel = CARRY_ON, self.frames
-        self.awaited, self._waited, self.frames = awaited, 0.0, b""
+        self.awaited, self._waited, self.frames = awaited, None, b""
         self.listener.reply(reply.SerializeToString())
 
     def _overdue(self, timeout: float) -> str:

@@ -105,7 +105,8 @@ class _Reader:
         self._data, self.at = data, 0
 
     def take(self, count: int) -> bytes:
-        if not 0 <= count <= (left := len(self._data) - self.at):
+        left = len(self._data) - self.at
+        if not 0 <= count <= left:
             raise ProtocolError(
                 f"A side channel's frame is corrupt: it asks for {count:,} of {left:,} bytes."
             )
