@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from sandlot.core.environment import Environment
     from sandlot.core.returns import Episodes
     from sandlot.core.statistics import Summary
     from sandlot.learning.learner import Learner
@@ -24,6 +25,9 @@ class Training(Protocol):
 
     @property
     def settings(self) -> Plan: ...
+
+    @property
+    def environment(self) -> Environment: ...
 
     @property
     def steps(self) -> int: ...

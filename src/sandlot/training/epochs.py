@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
+from sandlot.bridges.unity.errors import PlayerGoneError
 from sandlot.training.episodes import Evaluation
 from sandlot.training.evaluation import warn_if_capped
 from sandlot.training.followed import Followed
@@ -57,7 +58,12 @@ class Epochs:
             end = (run.epochs + 1) * plan.epoch_steps
             with self._working():
                 self._unsaved = True
-                run.loop.run(min(end, run.budget), SECONDS_BETWEEN_LOOKS)
+                try:
+                    run.loop.run(min(end, run.budget), SECONDS_BETWEEN_LOOKS)
+                except PlayerGoneError as gone:
+                    if not gone.orderly:
+                        raise
+                    run.stop("the player was stopped")
             with self._signals.held():  # a callback's state is saved as this leaves it
                 show(self._standing())
                 run.crew.on_progress()

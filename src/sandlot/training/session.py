@@ -61,6 +61,10 @@ class Session:
         return self.folder.path
 
     @property
+    def environment(self) -> Environment:
+        return self.loop.env
+
+    @property
     def steps(self) -> int:
         return self.loop.steps
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from sandlot.bridges.unity.settings import UnitySettings
 from sandlot.core.errors import SettingsError
 from sandlot.core.settings import Count, Number, Settings, Whole
 from sandlot.core.spellings import NUMBER, SWITCHES
@@ -87,7 +88,7 @@ class RunSettings(Settings):
     compiled: bool | None = None
     """None compiles the world if it can be compiled."""
     world: dict[str, Any] = Field(default_factory=dict)
-    """A world's parameters, or the arguments of an environment's constructor."""
+    """A world's or a Unity scene's parameters, or the arguments of an environment's constructor."""
     algorithm: dict[str, Any] = Field(default_factory=dict)
     """The `name` and settings of every behaviour's algorithm."""
     behaviors: dict[str, Driver] = Field(default_factory=dict)
@@ -128,6 +129,8 @@ class RunSettings(Settings):
     """Gymnasium and PettingZoo only: the order of an image's axes."""
     info_masks: bool = True
     """Gymnasium and PettingZoo only: whether to obey `action_mask` in the info."""
+    unity: UnitySettings | None = None
+    """Unity only: how to reach it, and how it is to run."""
 
     @field_validator("algorithm", "behaviors", "budgets", "init_behaviors", "world", mode="before")
     @classmethod

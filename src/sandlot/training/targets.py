@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol
 
 import sandlot
 from sandlot.bridges.factory import Factory, refuse_parameters
+from sandlot.bridges.unity.settings import UnitySettings
 from sandlot.bridges.zoo_names import constructor_in, find_game
 from sandlot.core.environment import Environment
 from sandlot.core.errors import SettingsError, suggest
@@ -22,7 +23,10 @@ from sandlot.training import user_code
 from sandlot.training.settings import RunSettings
 from sandlot.worlds import BUILT_IN
 
-FORMS = f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class, gym:ENV_ID or pettingzoo:MODULE."
+FORMS = (
+    f"A target is {', '.join(BUILT_IN)}, file.py:Class, module:Class, gym:ENV_ID, pettingzoo:MODULE, "
+    "unity: for the editor, or unity:BUILD."
+)
 SECOND_ENVIRONMENT = (
     "{} evaluates during training, which takes a second environment. In place of one that is ready made, "
     "pass a function that makes one. In place of Unity's editor, name a build."
@@ -111,6 +115,8 @@ def find_target(target: Any, settings: RunSettings, heuristics: bool = False) ->
     With `heuristics`, a world's are compiled too.
     """
     address: str | None
+    if isinstance(target, str) and target.startswith("unity:"):
+        return unity_target(target.removeprefix("unity:"), settings)
     if isinstance(target, str) and target.startswith("gym:"):
         return _from_bridge(target.removeprefix("gym:"), target.rpartition(":")[2], target, {}, settings)
     if isinstance(target, str) and target.startswith("pettingzoo:"):
@@ -132,6 +138,22 @@ def find_target(target: Any, settings: RunSettings, heuristics: bool = False) ->
         _refuse_bridge_settings(name, settings)
         return Target(_ReadyMade(found), name, address, digests, "never")
     return _from_bridge(found, name, address, digests, settings)
+
+
+def unity_target(build: str, settings: RunSettings, logs: Path | None = None) -> Target:
+    """With no `build`, it is the editor. `logs` is a folder for those of the builds."""
+    from sandlot.bridges.unity.source import UnitySource
+
+    _refuse_bridge_settings("Unity", settings)
+    _refuse_compiling("Unity", settings)
+    unity, path = settings.unity or UnitySettings(), Path(build) if build else None
+    with within("world"):
+        source = UnitySource(path, unity, settings.world, logs)
+    if path is None or source.executable is None:
+        return Target(source, "Unity", "unity:", evaluable="afterwards", more_may_come=True, external=True)
+    spare = UnitySource(path, unity.model_copy(update={"port": 0}), settings.world)
+    name, address = source.executable.stem, f"unity:{source.executable}"
+    return Target(source, name, address, more_may_come=True, external=True, spare=spare)
 
 
 def digest(file: Path) -> str:
@@ -172,6 +194,13 @@ def _refuse_bridge_settings(name: str, settings: RunSettings) -> None:
         )
 
 
+def _refuse_compiling(name: str, settings: RunSettings) -> None:
+    if settings.compiled:
+        raise SettingsError(
+            f"It is true, but {name} is not an Agent or Arena class. Leave it out.", ("compiled",)
+        )
+
+
 def _from_bridge(
     found: Any, name: str, address: str | None, files: dict[str, str], settings: RunSettings
 ) -> Target:
@@ -183,10 +212,7 @@ def _from_bridge(
     ready_made = isinstance(found, AnyEnv) or _comes_from(type(found), "pettingzoo.")
     if not (ready_made or callable(found) or isinstance(found, str)):
         raise SettingsError(f"Cannot train on a {type(found).__name__}. {FORMS}")
-    if settings.compiled:
-        raise SettingsError(
-            f"It is true, but {name} is not an Agent or Arena class. Leave it out.", ("compiled",)
-        )
+    _refuse_compiling(name, settings)
     sample = found
     if ready_made:
         refuse_parameters(settings.world)

@@ -114,6 +114,8 @@ def train_with(
         seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
         stack.enter_context(own_global_random(seed))
         found = find_target(target, settings, _names_a_heuristic(algorithm, settings))
+        if settings.unity and not found.external:
+            raise SettingsError(f"It is for Unity, and the target is {found.name}. Leave it out.", ("unity",))
         if settings.stop_at is not None and found.evaluable != "anytime":
             raise SettingsError(SECOND_ENVIRONMENT.format("stop_at"))
 
