@@ -3,6 +3,7 @@
 Run as a program, it stands in for a build: each agent observes [seed, agent, step, last action].
 """
 
+import itertools
 import json
 import os
 import struct
@@ -116,7 +117,7 @@ def dial(port, host="localhost"):
 
 def main(args):
     """`--script` is JSON: by the player's seed, what to do at which step, as {"7": ["crash", 2]}."""
-    option = dict(zip(args, args[1:], strict=False))
+    option = dict(itertools.pairwise(args))
     script = json.loads(option.get("--script", "{}"))
     notes = {"pid": os.getpid(), "args": args}
     if script.get("start") == "exit":

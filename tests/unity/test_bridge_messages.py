@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mock_unity import actions, brain, fields, info, part, sensor, step, whole, wholes
 from PIL import Image
 
-from sandlot.bridges.unity import scene, seats, side_channels
+from sandlot.bridges.unity import scene, side_channels
 from sandlot.bridges.unity.batches import steps_of
 from sandlot.bridges.unity.errors import ProtocolError
 from sandlot.bridges.unity.player import Player
@@ -143,8 +143,7 @@ def test_ids_that_change_each_episode_use_the_same_slots():
 
 
 def test_ids_that_vanish_without_an_ending_are_given_up(monkeypatch):
-    monkeypatch.setattr(seats, "MOST_OPEN", 8)
-    monkeypatch.setattr(scene, "MOST_OPEN", 8)
+    monkeypatch.setattr(scene, "MOST_INFOS", 4)
     game, abandoned = Game(), []
     for agent in range(1, 100):
         endings, decisions = game(info(0), info(agent))
@@ -281,8 +280,11 @@ def test_parameters_and_samplers(value, layout, numbers):
 
 @pytest.mark.parametrize(
     "value",
-    ["1", None, 1e39, float("nan"), [1, 2], {}, {"normal": [0, 1]}, {"uniform": [2, 1]}, {"uniform": [1]}]
-    + [{"gaussian": [0, -1]}, {"ranges": []}, {"ranges": [[1, 2], [3]]}, {"uniform": [0, 1], "seed": "x"}],  # noqa: RUF005
+    [
+        *("1", None, 1e39, float("nan"), [1, 2], {}, {"normal": [0, 1]}, {"gaussian": [0, -1]}),
+        *({"uniform": [2, 1]}, {"uniform": [1]}, {"uniform": [0, 1], "seed": "x"}),
+        *({"ranges": []}, {"ranges": [[1, 2], [3]]}),
+    ],
 )
 def test_a_wrong_parameter_is_named(value):
     with pytest.raises(SettingsError, match=r"^mass: "):
@@ -320,6 +322,7 @@ REFUSED = {
     "width are \\(60000, 60000\\)": first_step(info(1, sensor(forged_png(60_000, b""), (3, 2, 2), CHW))),
     "once decoded": first_step(*[info(1, sensor(forged_png(2000, b""), (3, 2000, 2000), CHW))] * 100),
     "PNG cannot be decoded": first_step(info(1, sensor(forged_png(2, b"junk"), (3, 2, 2), CHW))),
+    "16,000,000 channels": first_step(info(1, sensor(JOINED, (16_000_000, 1, 1), CHW))),
     "PNG is cut off": first_step(info(1, sensor(JOINED[:-5], (6, 2, 4), CHW))),
     "is not a PNG": first_step(info(1, sensor(b"JFIF", (3, 2, 4), CHW))),
     "has 6 colour planes; expected 7": first_step(info(1, sensor(JOINED, (7, 2, 4), CHW))),

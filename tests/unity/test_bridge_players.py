@@ -218,7 +218,8 @@ def is_gone(pid):
 @posix
 def test_builds_share_a_batch_however_late_one_is_and_quit_when_it_closes(build):
     with builds(build, 2, {"10": ["dawdle", 1]}, graphics="first") as env:
-        assert (news := advance(env, env.reset())) == {}
+        news = advance(env, env.reset())
+        assert news == {}
         while not news:
             news = env.step({})
         decisions = news["Ball"].decisions

@@ -109,10 +109,10 @@ class Player:
         return None
 
     def dismiss(self) -> None:
-        """Ask it to quit, if it is listening."""
+        """Ask it to quit. One that has not connected cannot hear, so it is not waited for."""
         if self.awaited == "greeting":
             self._process = None
-        elif self.gone is None and hasattr(self, "listener"):
+        elif self._has_stepped or self.awaited:
             self.listener.dismiss()
 
     def wait_for_exit(self, deadline: float) -> None:

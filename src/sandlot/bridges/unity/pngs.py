@@ -11,6 +11,8 @@ from PIL.PngImagePlugin import PngImageFile
 
 from sandlot.bridges.unity.errors import ProtocolError
 
+MOST_CHANNELS = 1024
+
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _START = _SIGNATURE + b"\0\0\0\rIHDR"
 _CHUNK = struct.Struct(">I4s")  # its length and kind; the data and a checksum follow
@@ -20,6 +22,8 @@ class PngReader:
     """Reads one sensor's pictures. `mapping` has each plane's channel, or -1 for a plane that is unused."""
 
     def __init__(self, height: int, width: int, channels: int, mapping: Sequence[int]) -> None:
+        if channels > MOST_CHANNELS:
+            raise ProtocolError(f"An image has {channels:,} channels; the limit is {MOST_CHANNELS:,}.")
         if not mapping:
             mapping = [0, 0, 0] if channels == 1 else range(channels)
         if len(mapping) > 4 * channels or set(mapping) - {-1} != set(range(channels)):

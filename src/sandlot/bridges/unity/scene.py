@@ -15,7 +15,7 @@ from sandlot.bridges.unity.answers import ActionEncoder
 from sandlot.bridges.unity.decoder import Decoder
 from sandlot.bridges.unity.errors import ProtocolError
 from sandlot.bridges.unity.messages import Brain, Info, RawEntry, RawInfos, Row
-from sandlot.bridges.unity.seats import MOST_OPEN, Seats
+from sandlot.bridges.unity.seats import Seats
 from sandlot.bridges.unity.specs import MOST_SENSORS, split_name
 from sandlot.core.environment import Actions, Step
 from sandlot.core.specs import BehaviorSpec
@@ -94,8 +94,10 @@ class Scene:
             except ProtocolError as error:
                 raise ProtocolError(f"Behaviour {key[:80]!r}: {error}") from None
             news.append((team, *team.seats.take(decoded)))
-            if team.seats.crowded:
-                news.append((team, team.seats.abandon(keep=MOST_OPEN // 2), None))
+            # Agents can vanish without an ending. Those of this message are always among the kept.
+            keep = min(MOST_INFOS, MOST_DECODED_BYTES // team.decoder.row_bytes)
+            if team.seats.open_episodes > 2 * keep:
+                news.append((team, team.seats.abandon(keep), None))
         return news
 
     def announce(self, brains: Sequence[bytes]) -> None:

@@ -9,8 +9,6 @@ from sandlot.bridges.unity.decoder import Decoded
 from sandlot.core.environment import Endings, Reports, Step
 from sandlot.core.returns import covering
 
-MOST_OPEN = 2**16  # episodes; past this, those that have long been silent are given up
-
 
 class Seats:
     """`slots` gives the behaviour's unused slots. `nobody` is a batch with no rows.
@@ -51,8 +49,8 @@ class Seats:
         return Step(endings, Reports(*self._columns(seats, asking))), answers
 
     @property
-    def crowded(self) -> bool:
-        return len(self._seats) > MOST_OPEN
+    def open_episodes(self) -> int:
+        return len(self._seats)
 
     def abandon(self, keep: int = 0) -> Step:
         """End the open episodes where they were last seen, but for the `keep` that were heard from last."""
