@@ -19,10 +19,10 @@ _SAME = {
 } | {"logistic": "Sigmoid", "add_any": "Add"}
 _COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 # Polynomials for the middle and the tails, highest power first (Giles, "Approximating the erfinv function").
-_MIDDLE = (2.81022636e-8, 3.43273939e-7, -3.5233877e-6, -4.39150654e-6, 2.1858087e-4, -1.25372503e-3)
-_MIDDLE += (-4.17768164e-3, 0.246640727, 1.50140941)
-_TAILS = (-2.00214257e-4, 1.00950558e-4, 1.34934322e-3, -3.67342844e-3, 5.73950773e-3, -7.6224613e-3)
-_TAILS += (9.43887047e-3, 1.00167406, 2.83297682)
+_MIDDLE = [2.81022636e-8, 3.43273939e-7, -3.5233877e-6, -4.39150654e-6, 2.1858087e-4, -1.25372503e-3]
+_MIDDLE += [-4.17768164e-3, 0.246640727, 1.50140941]
+_TAILS = [-2.00214257e-4, 1.00950558e-4, 1.34934322e-3, -3.67342844e-3, 5.73950773e-3, -7.6224613e-3]
+_TAILS += [9.43887047e-3, 1.00167406, 2.83297682]
 
 
 def converted(graph: Graph, value: Any, dtype: np.dtype) -> Any:

@@ -1,6 +1,5 @@
 """Compares an exported policy with its learner."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -76,7 +75,7 @@ def _excuse(
 
 def _shaken(learner: Learner, share: float, rng: np.random.Generator) -> Iterator[Learner]:
     """Yield copies whose weights differ by about `share`. The normaliser rounds alike everywhere."""
-    other, weights = copy.copy(learner), learner.get_weights()
+    other, weights = learner.fork([0]), learner.get_weights()
     trained = eqx.filter(learner.model, eqx.is_inexact_array, is_leaf=lambda part: isinstance(part, Moments))
     names = list(named_arrays(trained))
     for _ in range(_TRIALS):

@@ -1,4 +1,4 @@
-"""What lies between a file's tensors and a policy's arrays. It is written in JAX, and traced with the rest."""
+"""What lies between a file's tensors and a policy's arrays. It is traced along with the model."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

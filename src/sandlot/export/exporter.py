@@ -12,23 +12,19 @@ import jax
 from jax.extend.core import ClosedJaxpr
 
 import sandlot
+from sandlot.bridges.playback.policy import Policy, needing_the_extra
 from sandlot.bridges.playback.tensors import SPEC_KEY
 from sandlot.core.errors import ExportError
 from sandlot.learning.dqn import DQN
 from sandlot.learning.learner import Learner
-from sandlot.learning.model import named_arrays, with_arrays
+from sandlot.learning.model import mismatch, named_arrays, with_arrays
 
-try:
+with needing_the_extra():
     from sandlot.bridges.playback.model_file import MOST_BYTES, ModelFile
-    from sandlot.bridges.playback.policy import Policy
     from sandlot.export.check import check
     from sandlot.export.edges import Edges, Port
     from sandlot.export.graph import Graph, kept_as
     from sandlot.export.translate import Gap, Random, Translator
-except ModuleNotFoundError as error:
-    raise ExportError(
-        f'Exports need {error.name}, which is missing. In the Sandlot folder, run: pip install ".[onnx]"'
-    ) from None
 
 log = logging.getLogger("sandlot")
 
@@ -81,9 +77,12 @@ class Exporter:
         return path
 
     def _reference(self, learner: Learner) -> Learner:
-        """A GPU rounds its products far more coarsely than the check allows."""
+        """Return a copy that training cannot change, on the CPU: a GPU rounds too coarsely for the check."""
+        ours = self._learner
+        if learner.spec != ours.spec or mismatch(learner.get_weights(), ours.get_weights()):
+            raise ExportError("This Exporter was made for other spaces or another network. Make a new one.")
         if learner.device.platform == "cpu":
-            return learner
+            return learner.fork([0])
         if self._on_cpu is None:
             self._on_cpu = Learner(learner.algorithm, learner.spec, device="cpu", model=learner.model)
         self._on_cpu.set_weights(learner.get_weights())
@@ -134,7 +133,7 @@ def trace_policy(learner: Learner, edges: Edges, sample: bool) -> ClosedJaxpr:
 
 
 def check_place(path: Path) -> None:
-    """Refuse a path that cannot take an export. Its ending keeps a slip from replacing another kind of file."""
+    """Refuse a path that cannot take an export. Its ending keeps a slip from replacing another file."""
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise ExportError(
             f"{path} is {'a folder' if path.is_dir() else 'no .onnx file'}. Name one such as policy.onnx."

@@ -66,6 +66,7 @@ class Graph:
         self._outputs: list[onnx.ValueInfoProto] = []
         self._nodes: dict[Any, onnx.NodeProto] = {}
         self._constants: dict[Any, tuple[str, np.ndarray]] = {}
+        self._drawn = 0
 
     def input(self, name: str, shape: Shape, dtype: Any) -> Tensor:
         """Declare [B, *shape], and return it as a batch of one."""
@@ -82,13 +83,12 @@ class Graph:
         self._constants[name] = name, array
         self._outputs.append(_declared(name, array.shape, FLOAT))
 
-    def node(self, op: str, *inputs: str | np.ndarray, once: bool = True, **attributes: Any) -> str:
+    def node(self, op: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         """Add an operator, and return the name of its result."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        key = (op, *names, repr(attributes), once or len(self._nodes))
-        if not once or key not in self._nodes:
-            count = len(self._nodes)
-            key = key if once else count
+        count = len(self._nodes)
+        key = (op, *names, repr(attributes))
+        if key not in self._nodes:
             self._nodes[key] = helper.make_node(op, names, [f"t{count}"], f"n{count}", **attributes)
         return self._nodes[key].output[0]
 
@@ -108,10 +108,16 @@ class Graph:
         """Return a tensor. A constant is repeated for each row."""
         if isinstance(value, Tensor):
             return value
-        batch = self.node("Slice", self.node("Shape", self._inputs[0].name), whole(0), whole(1))
-        shape = self.node("Concat", batch, whole(value.size), axis=0)
         flat = value.astype(kept_as(value.dtype)).reshape(1, -1)
-        return Tensor(self.node("Expand", flat, shape), value.shape, flat.dtype, (value.size,))
+        return Tensor(self._expand(flat, whole(value.size)), value.shape, flat.dtype, (value.size,))
+
+    def uniform(self, shape: Shape) -> Tensor:
+        """Return new draws from 0 to 1. One operator makes them all: several may get related seeds."""
+        start, self._drawn = self._drawn, self._drawn + math.prod(shape)
+        self._constants["draws"] = "draws", whole(self._drawn)
+        noise = self.node("RandomUniformLike", self._expand(np.zeros((1, 1), FLOAT), "draws"))
+        part = self.node("Slice", noise, whole(start), whole(self._drawn), whole(1))
+        return Tensor(part, shape, FLOAT, (self._drawn - start,))
 
     def broadcast(self, tensor: Tensor, shape: Shape) -> Tensor:
         """Grow a tensor's axes of size 1."""
@@ -167,6 +173,10 @@ class Graph:
         )
         helper.set_model_props(model, dict(metadata))
         return model
+
+    def _expand(self, row: np.ndarray, width: str | np.ndarray) -> str:
+        batch = self.node("Slice", self.node("Shape", self._inputs[0].name), whole(0), whole(1))
+        return self.node("Expand", row, self.node("Concat", batch, width, axis=0))
 
     def _constant(self, array: np.ndarray) -> str:
         key = (array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest())

@@ -68,7 +68,7 @@ def _convolution(
     x = transpose(graph, x, permutation=dimension_numbers.lhs_spec)
     kernel = np.asarray(kernel, FLOAT).transpose(dimension_numbers.rhs_spec)
     if max(lhs_dilation) > 1 or min(map(min, padding)) < 0:  # a transposed convolution
-        edges = [(*pair, step - 1) for pair, step in zip(padding, lhs_dilation, strict=True)]
+        edges = [(low, high, step - 1) for (low, high), step in zip(padding, lhs_dilation, strict=True)]
         x = pad(graph, x, np.zeros((), FLOAT), padding_config=[(0, 0, 0), (0, 0, 0), *edges])
         padding = [(0, 0)] * len(padding)
     strides, dilations = params["window_strides"], params["rhs_dilation"]
@@ -98,7 +98,7 @@ def _pooling(kind: str) -> Rule:
             raise Unsupported("with dilation, on integers, or over more than 2 axes")
         x = graph.apply("Neg", x) if kind == "min" else x
         fill = np.array(0 if kind == "sum" else -np.inf, FLOAT)
-        x = pad(graph, x, fill, padding_config=[(*pair, 0) for pair in params["padding"]])
+        x = pad(graph, x, fill, padding_config=[(low, high, 0) for low, high in params["padding"]])
         if axes:
             order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
             x = transpose(graph, x, permutation=order)

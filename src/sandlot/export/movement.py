@@ -90,7 +90,7 @@ def pad(graph: Graph, x: Value, fill: Value, *, padding_config: Sequence[tuple[i
         return x
     simple = all(low >= 0 and high >= 0 and not inner for low, high, inner in padding_config)
     if not (simple and isinstance(x, Tensor) and isinstance(fill, np.ndarray) and x.dtype == FLOAT):
-        return _rearranged(graph, lambda *both: lax.pad(*both, padding_config), x, fill)
+        return _rearranged(graph, lambda inner, edge: lax.pad(inner, edge, padding_config), x, fill)
     shape = tuple(size + low + high for size, (low, high, _) in zip(x.shape, padding_config, strict=True))
     axes = [axis for axis, size in enumerate(shape) if size != 1]
     before, after = ([0, *(padding_config[axis][side] for axis in axes)] for side in (0, 1))
@@ -159,7 +159,7 @@ def _dynamic_slice(graph: Graph, x: Value, *starts: Any, slice_sizes: Shape) -> 
 
 def _dynamic_update_slice(graph: Graph, x: Value, update: Value, *starts: Any) -> Tensor:
     _need_constant(*starts)
-    return _rearranged(graph, lambda *both: lax.dynamic_update_slice(*both, starts), x, update)
+    return _rearranged(graph, lambda old, new: lax.dynamic_update_slice(old, new, starts), x, update)
 
 
 def _scatter(graph: Graph, x: Value, indices: Any, updates: Value, **params: Any) -> Tensor:

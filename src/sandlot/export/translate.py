@@ -72,7 +72,11 @@ class Translator:
         )
 
         def read(atom: Any) -> Any:
-            return np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+            return (
+                np.asarray(atom.val, getattr(atom.aval, "dtype", None))
+                if isinstance(atom, Literal)
+                else values[atom]
+            )
 
         for equation in jaxpr.eqns:
             if equation.outvars:  # the others only print or check
@@ -132,8 +136,7 @@ class Translator:
             return Random.BITS
         if name != "bitcast_convert_type" or kind.dtype != FLOAT:
             raise Unsupported("on random integers")
-        like = graph.rows_of(np.zeros(kind.shape, FLOAT))
-        noise = Tensor(graph.node("RandomUniformLike", like.name, once=False), like.shape, FLOAT, like.held)
+        noise = graph.uniform(kind.shape)
         # Rounding could give 2, whose Gumbel noise is infinite and would lift a forbidden choice.
         return graph.apply("Min", graph.apply("Add", noise, 1), np.nextafter(np.float32(2), np.float32(1)))
 

@@ -35,7 +35,7 @@ class Academy:
     """Holds `copies` of a world, or agents that a game adds, and ticks them all together.
 
     A behaviour is driven by `trainer` if there is one, else by its policy, else by `heuristic`. `policies`
-    is one policy for all behaviours, or some by behaviour name: a run's path, what `sandlot.load`
+    is one policy for all behaviours, or some by behaviour name: a run's path, an .onnx file, what `load`
     returns, or "heuristic". `compiled=None` compiles the world if it can, True insists, and False runs
     it as Python. `timed` adds each hook to `timings`.
     """

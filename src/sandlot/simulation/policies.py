@@ -63,7 +63,7 @@ def names_onnx(path: str | os.PathLike[str]) -> bool:
 
 
 def fitted(policy: Any, behavior: str, spec: BehaviorSpec) -> Any:
-    """Return an exported policy as it plays agents of these spaces, or refuse it. Any other stays as it is."""
+    """Return an exported policy as it plays agents of these spaces, or refuse it. Others pass through."""
     if not is_exported(policy):
         return policy
     try:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sandlot.core.environment import Actor, Environment
 from sandlot.core.errors import SettingsError
-from sandlot.simulation.policies import HEURISTIC, own_actor
+from sandlot.simulation.policies import HEURISTIC, fitted, own_actor
 
 
 def fixed_by(env: Environment) -> Mapping[str, Actor]:
@@ -28,7 +28,7 @@ def fixed_actor(env: Any, name: str, given: Actor | str | None) -> Actor | None:
             "cannot play it. Change its behavior_type."
         )
     if not isinstance(given, str):
-        return own_actor(given)
+        return own_actor(fitted(given, name, env.behaviors[name]))
     if not hasattr(env, "heuristic"):
         raise SettingsError(
             f"{name} is to play by its heuristic, but only an Agent class has one. Give it a run's path."

@@ -19,7 +19,7 @@ from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.learner import Learner
 from sandlot.learning.optimizers import Positive
 from sandlot.learning.ppo import PPO
-from sandlot.simulation.policies import check_policy, is_heuristic, own_actor
+from sandlot.simulation.policies import check_policy, fitted, is_heuristic, own_actor
 from sandlot.training import defaults
 from sandlot.training.background import BackgroundTrainee, Worker
 from sandlot.training.behaviors import Behavior
@@ -126,7 +126,7 @@ class Trainer:
                 raise SettingsError(f"Both the Trainer and policies= say who plays {name}. Leave one out.")
             if name in roster.fixed_learners:
                 check_policy(roster.fixed_learners[name], name, spec)
-            return None if name in roster.heuristic else own_actor(roster.fixed[name])
+            return None if name in roster.heuristic else own_actor(fitted(roster.fixed[name], name, spec))
         if model is not None and not isinstance(model, Learner):
             if name in roster.named:
                 raise SettingsError(

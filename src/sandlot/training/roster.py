@@ -17,7 +17,7 @@ from sandlot.learning.learner import Learner
 from sandlot.learning.off_policy import OffPolicy
 from sandlot.learning.on_policy import OnPolicy
 from sandlot.learning.registry import ALGORITHMS, algorithm_from, describe, has_own_parts
-from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy, is_heuristic
+from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy, is_exported, is_heuristic
 from sandlot.training import defaults
 from sandlot.training.behaviors import Behavior
 from sandlot.training.donor import Donor, inheriting
@@ -104,7 +104,7 @@ class Roster:
     @property
     def needs_python(self) -> bool:
         """Whether a settings file cannot say it all."""
-        return bool(self.actors) or self.has_own_algorithms
+        return not all(map(is_exported, self.actors.values())) or self.has_own_algorithms
 
     def reported(self, name: str) -> list[str]:
         """Return the names of what a behaviour's updates log."""
@@ -175,6 +175,7 @@ class Roster:
         awaited = [name for name in self.named if name not in learners and name not in self.fixed]
         algorithms |= {name: describe(self.named[name]) for name in awaited}
         fixed = {name: self._paths.get(name, str(folder)) for name in self.fixed_learners}
+        fixed |= {name: str(each.path) for name, each in self.fixed.items() if is_exported(each)}
         return driver_settings(algorithms, fixed | dict.fromkeys(self.heuristic, HEURISTIC))
 
     def _new_learner(self, env: Environment, name: str, target: Target, plan: Plan) -> Learner:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sandlot.core.environment import Actor, Environment
 from sandlot.core.errors import SettingsError
-from sandlot.simulation.policies import HEURISTIC, check_policy
+from sandlot.simulation.policies import HEURISTIC, as_policy, check_policy, names_onnx
 from sandlot.training.disk import SETTINGS
 from sandlot.training.fixed import fixed_actor, fixed_by
 from sandlot.training.records import RECORD, Record
@@ -61,6 +61,12 @@ class SavedRun:
             given = learner.actor(sample and trained, derive(seed, f"actor {name}"))
         else:
             given = HEURISTIC if name in self.checkpoint.heuristic else deepcopy(self._actors.get(name))
+            if (
+                given is None
+                and isinstance(file := self.settings.behaviors.get(name), str)
+                and names_onnx(file)
+            ):
+                given = as_policy(file, name)
         actor = fixed_actor(env, name, given)
         if actor is None:
             raise SettingsError(f"The world has the behaviour {name!r}, for which the run holds no policy.")

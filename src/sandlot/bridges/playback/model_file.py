@@ -19,11 +19,13 @@ MOST_NUMBERS = 2**24  # in one row of all the inputs
 _CLASSES = message_classes(
     "playback",
     {
-        "Model": "1 ir_version int64, 7 graph Graph, 8 opsets bytes[], 14 metadata Entry[], 25 functions bytes[]",
+        "Model": "1 ir_version int64, 7 graph Graph, 8 opsets bytes[], 14 metadata Entry[], "
+        "25 functions bytes[]",
         "Entry": "1 key string, 2 value string",
         "Graph": "1 nodes Node[], 2 name string, 5 weights Tensor[], 11 inputs Value[], 12 outputs Value[], "
         "15 sparse bytes[]",
-        "Node": "1 inputs string[], 2 outputs string[], 4 op string, 5 attributes Attribute[], 7 domain string",
+        "Node": "1 inputs string[], 2 outputs string[], 4 op string, 5 attributes Attribute[], "
+        "7 domain string",
         "Attribute": "1 name string, 2 real float, 3 whole int64, 5 tensor Tensor, 6 graph bytes, "
         "10 tensors Tensor[], 11 graphs bytes[], 20 kind int32, 22 sparse bytes, 23 sparses bytes[]",
         "Tensor": "1 shape int64[], 8 name string, 13 elsewhere bytes[], 14 location int32",
@@ -125,7 +127,7 @@ class ModelFile:
                 node.ClearField("attributes")
                 node.attributes.add(name="axis", kind=_WHOLE, whole=1)
             elif node.op.startswith("RandomNormal"):
-                _set(node, "scale", 0.0)
+                _set(node, "scale", 1e-30)  # 0 would abort the process
             else:
                 raise self.refusal(f"it has no deterministic actions, since they depend on {node.op}.")
         return model.SerializeToString(), [name for name in self.inputs if name in needed]
@@ -143,6 +145,8 @@ class ModelFile:
         for node in graph.nodes:
             if node.domain not in ("", "ai.onnx"):
                 raise self.refusal(f"it has the operator {node.op!r:.80}, which is not one of ONNX's own.")
+            if node.op in _RANDOM and not _can_draw({each.name: each.real for each in node.attributes}):
+                raise self.refusal(f"its {node.op} has no range to draw from.")
         for tensor in _tensors(graph, attributes):
             if tensor.elsewhere or tensor.location:
                 raise self.refusal("it keeps weights in other files. Save it as a single file.")
@@ -152,6 +156,10 @@ class ModelFile:
 
 def _size(shape: Sequence[int]) -> float:
     return math.inf if len(shape) > 32 or min(shape, default=0) < 0 else math.prod(max(n, 1) for n in shape)
+
+
+def _can_draw(settings: dict[str, float]) -> bool:
+    return settings.get("scale", 1) > 0 and settings.get("low", 0) <= settings.get("high", 1)
 
 
 def _tensors(graph: Any, attributes: list[Any]) -> Iterable[Any]:

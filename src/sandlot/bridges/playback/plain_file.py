@@ -48,27 +48,25 @@ class PlainFile:
         run, starts = Runner(self.file, names, rng), tensors.action_starts(self.spec)
         boxes = [index for index, leaf in enumerate(parts.values()) if isinstance(leaf, Box)]
         choices = [index for index in range(len(parts)) if index not in boxes]
+        shifted = starts.any()
 
         def play(obs: dict[str, np.ndarray], mask: np.ndarray, rows: int) -> Answer:
             given = {each.name: each.fill(obs[each.key]) for each in self._inputs} | {tensors.MASK: mask}
             if self.memory_size:
                 given[tensors.MEMORY_IN] = obs[MEMORY]
             results = run(given, rows)
-            continuous, discrete, state = (
-                joined([results[index] for index in indices], rows)
-                for indices in (boxes, choices, range(len(parts), len(results)))
-            )
-            return continuous, discrete - starts, state
+            continuous = joined([results[index] for index in boxes], rows)
+            discrete = joined([results[index] for index in choices], rows)
+            return continuous, discrete - starts if shifted else discrete, joined(results[len(parts) :], rows)
 
         return play
 
 
 def joined(parts: list[np.ndarray], rows: int) -> np.ndarray:
     """Return the parts side by side, [rows, ·]."""
-    flat = [part.reshape(rows, part.size // rows) for part in parts]
-    return (
-        flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1) if flat else np.zeros((rows, 0), np.int8)
-    )
+    if len(parts) > 1:
+        return np.concatenate([part.reshape(rows, -1) for part in parts], axis=1)
+    return parts[0].reshape(rows, -1) if parts else np.empty((rows, 0), np.float32)
 
 
 def saved_spec(file: ModelFile) -> BehaviorSpec | None:

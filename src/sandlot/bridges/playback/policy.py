@@ -1,10 +1,13 @@
 """An exported policy, which plays without JAX."""
 
+from __future__ import annotations
+
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,14 +19,12 @@ from sandlot.core.queries import read_query
 from sandlot.core.spaces import Composite
 from sandlot.core.specs import BehaviorSpec
 
-try:
+if TYPE_CHECKING:
     from sandlot.bridges.playback.model_file import ModelFile
-    from sandlot.bridges.playback.plain_file import PlainFile, Play, saved_spec
-    from sandlot.bridges.playback.unity_file import UnityFile, is_for_unity
-except ModuleNotFoundError as error:
-    raise ExportError(
-        f'ONNX files need {error.name}, which is missing. In the Sandlot folder, run: pip install ".[onnx]"'
-    ) from None
+    from sandlot.bridges.playback.plain_file import PlainFile, Play
+    from sandlot.bridges.playback.unity_file import UnityFile
+
+_MOST_MEMORY = 2**16
 
 
 class Policy:
@@ -33,6 +34,10 @@ class Policy:
     """
 
     def __init__(self, path: str | os.PathLike[str] | ModelFile, seed: int = 0) -> None:
+        with needing_the_extra():  # here, so that `from sandlot import *` works without it
+            from sandlot.bridges.playback.model_file import ModelFile
+            from sandlot.bridges.playback.plain_file import PlainFile, saved_spec
+            from sandlot.bridges.playback.unity_file import UnityFile, is_for_unity
         if not isinstance(path, str | os.PathLike | ModelFile):
             raise SettingsError(f"Policy takes the path of an .onnx file, but got a {type(path).__name__}.")
         file = path if isinstance(path, ModelFile) else ModelFile.read(Path(path).expanduser().absolute())
@@ -45,6 +50,20 @@ class Policy:
             self._take(PlainFile(file, spec), _stream(seed))
         else:
             raise file.refusal("it has neither the metadata of Sandlot's exports nor Unity's version_number.")
+
+    def _take(self, contents: PlainFile | UnityFile, rng: np.random.Generator) -> None:
+        if contents.memory_size > _MOST_MEMORY:
+            raise contents.file.refusal(f"each agent's memory would have over {_MOST_MEMORY:,} numbers.")
+        self._contents, self._rng = contents, rng
+        self.spec, self.memory_size = contents.spec, contents.memory_size
+        self._best = contents.player(None)
+        self._sampler: Play | None = None
+        self._branches = np.array(self.spec.branches)
+        self._everything = np.ones((1, sum(self.spec.branches)), bool)
+        # The file's actions are final, whereas the environment scales an actor's.
+        scaling = self.spec.scaling.reshape(6, self.spec.continuous_size)
+        self._middle, self._radius = scaling[2], np.where(scaling[3] > 0, scaling[3], 1)
+        self._scaled = bool(self._middle.any() or (self._radius != 1).any())
 
     def predict(self, obs: Any, mask: Any = None) -> Any:
         """Return the best action for one observation, or for each of a batch. In `mask`, true = allowed."""
@@ -83,13 +102,13 @@ class Policy:
     def decide(
         self, obs: dict[str, np.ndarray], mask: np.ndarray | None, rng: np.random.Generator | None
     ) -> tuple[Actions, None, np.ndarray]:
-        """Act on encoded observations, as a learner does. The first `rng` that it gets seeds all its draws."""
+        """Act on encoded observations, as a learner does. The first `rng` given seeds all its draws."""
         rows = len(next(iter(obs.values())))
         widths = [self.spec.continuous_size, len(self.spec.branches), self.memory_size]
         if rng is not None and self._sampler is None:
             self._sampler = self._contents.player(rng)
         play = self._best if rng is None or self._sampler is None else self._sampler
-        mask = np.ones((rows, self._choices), bool) if mask is None else mask
+        mask = self._everything.repeat(rows, axis=0) if mask is None else mask
         try:
             parts = play(obs, mask, rows) if rows else [np.zeros((0, width), np.float32) for width in widths]
         except ValueError as error:  # NumPy's, on a tensor of another size than was declared
@@ -99,12 +118,10 @@ class Policy:
             raise self._contents.file.refusal("its outputs are not of the sizes that it declares.")
         if widths[1] and not ((discrete >= 0) & (discrete < self._branches)).all():
             raise self._contents.file.refusal(f"it made a choice outside its branches {self.spec.branches}.")
-        if widths[0]:
-            if not np.isfinite(continuous).all():
-                raise NonFiniteError(
-                    f"{self.path} gave a NaN or infinite action. Look for huge observations."
-                )
-            continuous = (continuous - self._middle) * self._per_radius
+        if widths[0] and not np.isfinite(continuous).all():
+            raise NonFiniteError(f"{self.path} gave a NaN or infinite action. Look for huge observations.")
+        if self._scaled:
+            continuous = (continuous - self._middle) / self._radius
         return Actions(continuous, discrete.astype(np.int32)), None, state.astype(np.float32, copy=False)
 
     def __repr__(self) -> str:
@@ -120,16 +137,6 @@ class Policy:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path,)
-
-    def _take(self, contents: PlainFile | UnityFile, rng: np.random.Generator) -> None:
-        self._contents, self._rng = contents, rng
-        self.spec, self.memory_size = contents.spec, contents.memory_size
-        self._best = contents.player(None)
-        self._sampler: Play | None = None
-        self._branches, self._choices = np.array(self.spec.branches), sum(self.spec.branches)
-        if self.spec.continuous_size:  # the file's actions are final, and an environment scales an actor's
-            self._middle, radius = self.spec.scaling[2:4]
-            self._per_radius = 1 / np.where(radius > 0, radius, 1)
 
     def _named(self, obs: Any) -> Any:
         """Unity's sensors have no names, so take them as a tuple too, or the only one by itself."""
@@ -154,6 +161,17 @@ class Policy:
     def _refuse_memory(self, method: str, instead: str) -> None:
         if self.memory_size:
             raise SettingsError(f"This policy has a memory, which {method} would lose. Use {instead}.")
+
+
+@contextmanager
+def needing_the_extra() -> Iterator[None]:
+    """Say how to install what an import lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ExportError(
+            f'ONNX files need {error.name}, which is missing. In the Sandlot folder: pip install ".[onnx]"'
+        ) from None
 
 
 def _is_picture(values: Any) -> bool:

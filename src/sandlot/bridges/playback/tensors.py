@@ -66,16 +66,17 @@ def plain_outputs(spec: BehaviorSpec) -> dict[str, Leaf]:
 
 def unity_inputs(spec: BehaviorSpec) -> list[Input]:
     """Return the float tensors `obs_0`, `obs_1`, ... in the order of the space, or of names such as those."""
-    observations = {key: leaf for key, leaf in spec.observations.items() if math.prod(leaf.shape)}
-    keys = sorted(observations, key=lambda key: int(key[4:])) if are_numbered(observations) else observations
-    inputs = []
-    for index, key in enumerate(keys):
-        leaf = observations[key]
+    keys = list(spec.observations)
+    numbered, inputs = are_numbered(keys), list[Input]()
+    for index, key in enumerate(sorted(keys, key=lambda key: int(key[4:])) if numbered else keys):
+        leaf = spec.observations[key]
+        if not math.prod(leaf.shape):  # an empty vector is no sensor, unless Unity has numbered it
+            continue
         if len(leaf.shape) > 3:
             raise SpaceError(f"the observation {key!r} is {leaf}, and Unity's sensors have at most 3 axes.")
         turned = isinstance(leaf, Box) and leaf.layout == "hwc"
         shape = (leaf.shape[2], *leaf.shape[:2]) if turned else leaf.shape or (1,)
-        inputs.append(Input(f"obs_{index}", key, leaf, shape, "float32", turned))
+        inputs.append(Input(f"obs_{index if numbered else len(inputs)}", key, leaf, shape, "float32", turned))
     return inputs
 
 

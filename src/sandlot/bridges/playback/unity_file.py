@@ -2,7 +2,6 @@
 
 import copy
 import re
-from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -34,14 +33,15 @@ class UnityFile:
     """`spec` is from the file's metadata. Without one, the tensors say what the spaces are."""
 
     def __init__(self, file: ModelFile, spec: BehaviorSpec | None) -> None:
-        self.file = file
+        self.file, self._foreign = file, spec is None
         self._names = {_bare(name): name for name in (*file.inputs, *file.outputs)}
         self._shapes = {_bare(name): shape for name, shape in file.inputs.items()}
         self._observed = {
             name: self._shapes[name] for name in sorted(self._shapes, key=_place) if _place(name)
         }
-        others = {tensors.UNITY_MASK, tensors.UNITY_MEMORY_IN, _NOISE}
-        for name in sorted(self._shapes.keys() - self._observed.keys() - others):
+        self._observed = {name: shape for name, shape in self._observed.items() if 0 not in shape}
+        others = {*filter(_place, self._shapes), tensors.UNITY_MASK, tensors.UNITY_MEMORY_IN, _NOISE}
+        for name in sorted(self._shapes.keys() - others):
             raise file.refusal(f"it has the input {name!r:.80}, which is no observation, mask or memory.")
         if not self._observed:
             raise file.refusal("it takes no observations.")
@@ -60,7 +60,6 @@ class UnityFile:
                 self.spec, self._feeds = spec, self._feeds_for(spec)
             except SpaceError:
                 raise file.refusal("its tensors are not those of the spaces in its metadata.") from None
-        self._period_known = spec is not None
 
     def for_agents_of(self, spec: BehaviorSpec) -> "UnityFile":
         """Unity's files know sensors by their order alone, so any whose shapes agree will do."""
@@ -70,8 +69,7 @@ class UnityFile:
             return self
         other = copy.copy(self)
         other._feeds = self._feeds_for(spec)
-        known = self._period_known and self.spec.decision_period
-        other.spec = replace(spec, decision_period=self.spec.decision_period) if known else spec
+        other.spec = spec  # nor is its pace known, which Unity keeps to itself
         return other
 
     def player(self, rng: np.random.Generator | None) -> Play:
@@ -85,10 +83,12 @@ class UnityFile:
         wanted |= {tensors.UNITY_MEMORY_OUT: tensors.UNITY_MEMORY_OUT} if self.memory_size else {}
         outputs = {role: self._output(name) for role, name in wanted.items()}
         scored, draws = self._version == 2, rng
-        if not scored and len(self._branches) == 1 and not self._period_known:
-            # Some files mask by multiplying, after which a forbidden 0 beats every negative score.
-            if scores := self.file.argument_of("ArgMax", outputs[DISCRETE]):
-                outputs[DISCRETE], scored, draws = scores, True, None
+        if self._foreign and self.file.argument_of("Tanh", self._names.get(CONTINUOUS, "")):
+            outputs[CONTINUOUS] = self._names[CONTINUOUS]  # SAC's deterministic output leaves out the tanh
+        # Some files mask by multiplying, after which a forbidden 0 beats every negative score.
+        one_branch = self._foreign and not scored and len(self._branches) == 1
+        if one_branch and (scores := self.file.argument_of("ArgMax", outputs[DISCRETE])):
+            outputs[DISCRETE], scored, draws = scores, True, None
         run = Runner(self.file, list(outputs.values()), rng)
 
         def play(obs: dict[str, np.ndarray], mask: np.ndarray, rows: int) -> Answer:
@@ -135,11 +135,13 @@ class UnityFile:
         self._branches = tuple(size for size in constants.get(BRANCHES, ()) if size)
         if not 0 < self._continuous + sum(self._branches) <= _MOST_ACTIONS:
             raise self.file.refusal(f"it has no actions, or more than {_MOST_ACTIONS:,}.")
+        if self._shapes.get(_NOISE, (self._continuous,)) != (self._continuous,):
+            raise self.file.refusal(f"its {_NOISE} does not fit its continuous actions.")
         if self._version == 2 and self._branches and tensors.UNITY_MASK in self._shapes:
             self._branches = self._find_branches(sum(self._branches))
 
     def _find_branches(self, choices: int) -> tuple[int, ...]:
-        """Version 2 states only the sum. Two neighbours, if allowed alone, share a chance of 1 in one branch."""
+        """Version 2 states only the sum. Two neighbours allowed alone share one chance if in one branch."""
         if choices > _MOST_PROBED or self._shapes[tensors.UNITY_MASK] != (choices,):
             raise self.file.refusal(f"its mask does not fit its choices, or those are over {_MOST_PROBED:,}.")
         run, given, edges = Runner(self.file, [self._output(DISCRETE)]), self._blank(1), [0]
@@ -170,7 +172,8 @@ class UnityFile:
         if shapes != self._observed:
             sources = {name: [each.key for each in parts] for name, parts in feeds.items()}
             raise SpaceError(
-                f"it takes observations of shapes {self._observed}, but the agent gives {shapes}, from {sources}."
+                f"it takes observations of shapes {self._observed}, but the agent gives {shapes}, "
+                f"from {sources}."
             )
         return feeds
 
