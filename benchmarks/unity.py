@@ -6,15 +6,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jobs.with_unity import CYCLE, TAG, TRAINER
 from libraries import SANDLOT, Library
+from machine import CORES
 from options import Options
 from output import figure, progress, spread, table, verdict
 from process import Job, JobError
 from race import Peer, Race
-from threads import TORCH_THREADS
+from threads import TORCH_THREADS, Threads
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,17 @@ MLAGENTS = CondaLibrary(
 TRAINERS = {"mlagents-learn": MLAGENTS, "sandlot-learn": SANDLOT}
 DEMOS = {"roller": "vector", "connect_four": "discrete, with masks", "gridworld": "image"}
 STRETCH = 4  # Sandlot is timed over this many times the updates, since it would be done in a second
+# This build of PyTorch has a second pool of threads, in OpenBLAS. With both at work it is many times slower.
+ONE_BLAS = {"OPENBLAS_NUM_THREADS": "1"}
+PEER_THREADS = [
+    *(replace(threads, variables=ONE_BLAS) for threads in TORCH_THREADS),
+    Threads(f"threads=1, {CORES} in OpenBLAS", {"threads": 1}, {"OPENBLAS_NUM_THREADS": str(CORES)}),
+]
 
 
 def _job(trainer: str, function: str) -> Job:
-    return Job(TRAINERS[trainer], f"with_unity.{function}", {"trainer": trainer, "python": sys.executable})
+    library, arguments = TRAINERS[trainer], {"trainer": trainer, "python": sys.executable}
+    return Job(library, f"with_unity.{function}", arguments, ONE_BLAS if library is MLAGENTS else {})
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,7 @@ class UnitySpeed:
     def __call__(self, options: Options) -> str:
         cycles, parts = max(2, (options.steps or 8 * CYCLE) // CYCLE), []
         for agents, target in ((12, 10), (256, 20)):
-            peer = Peer("mlagents-learn", _job("mlagents-learn", "speed"), TORCH_THREADS, target)
+            peer = Peer("mlagents-learn", _job("mlagents-learn", "speed"), PEER_THREADS, target)
             ours = _job("sandlot-learn", "speed").given(stretch=STRETCH)
             race = Race(self.title, ours, [peer], {"agents": agents, "cycles": cycles}, {"cycles": 2})
             parts.append(f"With {agents} agents:\n\n{race(options)}")

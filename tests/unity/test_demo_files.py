@@ -355,6 +355,11 @@ def test_several_agents_episodes_lie_in_one_piece_and_outlast_a_kill(tmp_path, c
     assert_echoes(demo)
 
 
+def test_what_could_not_be_read_back_is_not_written():
+    with pytest.raises(DemoError, match="needs both"):
+        UnityFormat("blind").begin("Blind", 0, BehaviorSpec.of(0, continuous=1))
+
+
 def test_a_long_name_gives_way_to_large_counts():
     start, _ = UnityFormat("x" * 40).finish(Totals(2**30, 2**29, 5.0))
     header = DemoHeader.FromString(start[1 : 1 + start[0]])

@@ -284,6 +284,7 @@ def test_a_gymnasium_environment_is_served_one_hot_and_can_be_reset():
         ([{"continuous": [0, 0]}], b"", "action of 2 values"),
         ([{"continuous": [np.nan]}], b"", "must be finite"),
         ([{"continuous": [0]}], told("level", "if", 0, 1.5), "'level' is of type int"),
+        ([{"continuous": [0]}], told("level", "iiiff", 1, 0, 0, 0, np.inf), "must be finite"),
         ([{"continuous": [0]}], told("size", "if", 0, 1)[:-2], "side"),
     ],
 )

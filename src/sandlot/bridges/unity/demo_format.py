@@ -7,6 +7,8 @@ import numpy as np
 from sandlot.bridges.unity.demo_file import HEADER_BYTES
 from sandlot.bridges.unity.messages import DemoHeader, DemoRecord, Infos
 from sandlot.bridges.unity.serving.encoder import InfoEncoder, brain_of, varint
+from sandlot.bridges.unity.serving.sensors import sensors_of
+from sandlot.core.demo_file import DemoError
 from sandlot.core.demo_writer import Totals
 from sandlot.core.environment import Endings
 from sandlot.core.specs import BehaviorSpec
@@ -23,6 +25,8 @@ class UnityFormat:
         self._name = re.sub("[^a-zA-Z0-9 -]", "", name)[:_LONGEST_NAME] or "Demonstration"
 
     def begin(self, behavior_name: str, team: int, spec: BehaviorSpec) -> bytes:
+        if not (any(sensor.size for sensor in sensors_of(spec)) and (spec.continuous_size or spec.branches)):
+            raise DemoError(f"{behavior_name} lacks observations or actions, and a .demo file needs both.")
         self._spec, self._encoder = spec, InfoEncoder(spec)
         brain = brain_of(behavior_name, team, spec)
         brain.is_training = False

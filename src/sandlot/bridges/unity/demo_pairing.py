@@ -58,7 +58,7 @@ def _lost(stored: Stored) -> np.ndarray:
 
 def _holds_previous_actions(file: DemoFile, stored: Stored) -> bool:
     # Only the recorder leaves a header with no count, when killed, or a copy of the header, when closed.
-    if file.has_trailer or not file.header.steps or not stored.actions.size:
+    if file.has_trailer or not file.header.steps:
         return True
     # It always has an action to store. The oldest files lack the last one.
     if not stored.present.all():

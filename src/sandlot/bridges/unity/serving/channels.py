@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sandlot.bridges.unity.errors import ProtocolError
 from sandlot.bridges.unity.serving.scene import Scene
 from sandlot.bridges.unity.side_channels import PARAMETERS, frames, read_parameter, statistic_frame
 from sandlot.core.statistics import Summary
@@ -17,6 +18,9 @@ def apply_messages(data: bytes, scene: Scene) -> None:
     for channel, payload in frames(data):
         if channel == PARAMETERS:
             name, value = read_parameter(payload)
+            numbers = value.values() if isinstance(value, dict) else [value]
+            if not all(np.isfinite(each).all() for each in numbers):
+                raise ProtocolError(f"The trainer set the parameter {name!r} to {value}. It must be finite.")
             # By way of its shortest text, a float32 becomes the number that was typed: 0.1, not 0.100000001.
             scene.set_parameter(
                 name, _sampler(value) if isinstance(value, dict) else float(str(np.float32(value)))
