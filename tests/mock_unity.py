@@ -75,7 +75,7 @@ def step(infos, brains=(), side=b""):
     return message(part(1, entries + (part(3, side) if side else b"")) + announced)
 
 
-def _read_varint(data, at):
+def read_varint(data, at):
     value = shift = 0
     while data[at] & 128:
         value, shift, at = value | (data[at] & 127) << shift, shift + 7, at + 1
@@ -86,8 +86,8 @@ def fields(data, *path):
     """Return the values at a path of field numbers."""
     found, at = [], 0
     while at < len(data):
-        tag, at = _read_varint(data, at)
-        value, at = _read_varint(data, at)
+        tag, at = read_varint(data, at)
+        value, at = read_varint(data, at)
         if tag & 7 == 2:
             value, at = data[at : at + value], at + value
         if tag >> 3 == path[0]:
@@ -101,7 +101,7 @@ def actions(reply, number=6):
     def values(data):
         if number != 7:
             return list(struct.unpack(f"<{len(data) // 4}f", data))
-        value, at = _read_varint(data, 0)
+        value, at = read_varint(data, 0)
         return [value, *(values(data[at:]) if data[at:] else [])]
 
     return {

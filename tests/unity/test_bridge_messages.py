@@ -1,6 +1,7 @@
 """From a player's raw messages to steps, and from actions to raw replies, with no connection between."""
 
 import io
+import json
 import struct
 import tracemalloc
 import zlib
@@ -12,12 +13,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mock_unity import actions, brain, fields, info, part, sensor, step, whole, wholes
+from mock_unity import actions, brain, fields, info, part, read_varint, sensor, step, whole, wholes
 from PIL import Image
 
 from sandlot.bridges.unity import scene, side_channels
 from sandlot.bridges.unity.batches import steps_of
+from sandlot.bridges.unity.decoder import Decoder
 from sandlot.bridges.unity.errors import ProtocolError
+from sandlot.bridges.unity.messages import Brain, Info
 from sandlot.bridges.unity.player import Player
 from sandlot.bridges.unity.scene import Scene, Shared
 from sandlot.bridges.unity.settings import UnitySettings
@@ -350,6 +353,36 @@ def test_only_a_pngs_own_pixels_are_inflated():
     data = forged_png(2, bomb)
     data = data[:33] + chunk(b"zTXt", b"k\0\0" + bomb) + data[33:]
     assert observed(sensor(data, (3, 2, 2), CHW))[0].tolist() == [[[0, 0]] * 2] * 3
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([1, 2, 3, 8, 16]), st.integers(0, 7), st.booleans(), st.binary(max_size=40), st.binary()
+)
+def test_a_png_of_any_kind_is_read_or_refused(bits, colours, interlaced, rows, palette):
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 2, 2, bits, colours, 0, 0, interlaced))
+    data = forged_png(2, zlib.compress(b"\0" + rows))
+    data = data[:8] + header + chunk(b"PLTE", palette) * bool(palette) + data[33:]
+    with suppress(ProtocolError):
+        assert observed(sensor(data, (3, 2, 2), CHW))[0].shape == (3, 2, 2)
+
+
+@pytest.mark.parametrize("name", ["Expert3DBall", "ExpertPyramid", "ExpertGridWorld", "testhybridvis"])
+def test_the_very_bytes_that_unity_recorded(unity_samples, name):
+    expected = json.loads((unity_samples / "expected.json").read_text())["demos"][f"{name}.demo"]
+    data, at, parts = (unity_samples / "demos" / f"{name}.demo").read_bytes(), 33, []
+    for _ in range(expected["records"] + 1):
+        length, at = read_varint(data, at)
+        parts.append(data[at : (at := at + length)])
+    infos = [fields(record, 1)[0] for record in parts[1:]]
+    decoder = Decoder(Brain.FromString(parts[0]), Info.FromString(infos[0]))
+    decoded = decoder.decode(b"".join(part(1, each) for each in infos))
+    assert decoded.reward.sum() == pytest.approx(expected["reward_sum"])
+    assert decoded.done.sum() == expected["done_records"]
+    assert (0 if decoded.mask is None else (~decoded.mask).sum()) == expected["masked_entries"]
+    for values, wanted in zip(decoded.obs.values(), expected["observations"], strict=True):
+        flat = values.ravel().astype(float) / (255 if values.dtype == np.uint8 else 1)
+        assert flat @ (np.arange(len(flat)) % 97 + 1) == pytest.approx(wanted["weighted_sum"])
 
 
 def test_a_shape_that_changes_later_is_refused():
