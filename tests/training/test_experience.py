@@ -256,3 +256,13 @@ def test_rollouts_match_a_record_of_each_agent_under_any_lifecycle(ticks, rollou
             waiting = [decision for decision in waiting if decision.number not in batch.log_prob]
         answer(table, [latest[slot].number for slot, _, _ in deciding])
         assert table.closed == sum(decision.closed for decision in waiting) < rollout_steps
+
+
+def test_a_decision_whose_outcome_was_lost_only_bootstraps_the_one_before():
+    gone = endings([0, 1], [5, 6], truncated=True, elapsed=[0, 1])
+    gone.counted[:] = False
+    table = record(step(decisions([0], 3)), step(decisions([0, 1], [5, 4], 1)), step(ending=gone))
+    assert table.closed == 2
+    (batch,) = table.take(2)
+    assert batch.obs["obs"][:2, 0].tolist() == [3, 4]
+    assert targets(batch)[1] == pytest.approx([1 + 0.9 * 5, 0.9 * 6])

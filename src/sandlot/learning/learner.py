@@ -340,7 +340,8 @@ class Learner:
 
 def _all_finite(tree: Any) -> jax.Array:
     # XLA reduces slowly, so small arrays are joined, and large ones of one shape are laid over each other.
-    small, large = [jnp.ones(1, bool)], {}
+    small = [jnp.ones(1, bool)]
+    large: dict[tuple[int, ...], Any] = {}
     for finite in map(jnp.isfinite, jax.tree.leaves(tree)):
         if finite.size <= 2**14:
             small.append(finite.ravel())

@@ -63,6 +63,12 @@ class Table(ABC):
             successors = np.full(len(endings), TERMINATED)
             if endings.truncated.any():
                 cut = endings.truncated & (self._open_ids(endings.slot) != NONE)
+                if not endings.counted.all():
+                    # Abandoned with no news since its decision, as when a simulator dies: nothing to learn.
+                    lost = ~endings.counted & (endings.elapsed == 0) & (endings.reward == 0)
+                    lost &= cut & (endings.group_reward == 0)
+                    self._open[endings.slot[lost]] = NONE
+                    cut &= ~lost
                 final = {name: obs[cut] for name, obs in endings.obs.items()}
                 successors[cut] = self._append(final, self._final_mask(endings, cut), int(cut.sum()))
             self._close(endings, successors)
