@@ -161,7 +161,7 @@ def test_a_behaviour_that_set_model_brings_in_gets_a_learner():
 
 def test_a_behaviour_that_set_model_brings_in_can_be_named_so_its_run_can_be_repeated(caplog):
     run = trained(School, steps=512, behaviors={"Senior": {"discount": 0.5}}, evaluate=False)
-    assert "no behaviour 'Senior' unless set_model" in caplog.text
+    assert "no behaviour 'Senior' so far" in caplog.text
     assert run.learners["Senior"].algorithm.discount == 0.5
     assert same_weights(run.learners["Senior"], repeated(run).learners["Senior"])
     run = trained(School, steps=512, behaviors={"Senior": "heuristic"})

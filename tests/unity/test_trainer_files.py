@@ -131,7 +131,7 @@ behaviors:
     trainer_type: poca
     framework: pytorch
     threaded: true
-    network_settings: {use_recurrent: false}
+    network_settings: {vis_encoder_type: simple}
     reward_signals: {extrinsic: , rnd: , gail: {demo_path: a.demo}, curiosity: {encoding_size: 64}}
     behavioral_cloning: {demo_path: a.demo}
     self_play: {}
@@ -147,7 +147,8 @@ engine_settings: {no_graphics: true}
     assert gaps(file) == {
         **{f"behaviors.A.{key}": True for key in serious},
         **{
-            f"behaviors.A.{key}": False for key in ("framework", "threaded", "network_settings.use_recurrent")
+            f"behaviors.A.{key}": False
+            for key in ("framework", "threaded", "network_settings.vis_encoder_type")
         },
         "environment_parameters.wall.curriculum": True,
         "engine_settings.no_graphics": False,

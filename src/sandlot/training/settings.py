@@ -79,8 +79,6 @@ class RunSettings(Settings):
     """What to train on. None in a saved run means that it has no name to be found by."""
     steps: Amount | None = None
     """The budget, in decisions by all learning agents together."""
-    budgets: dict[str, Amount] = Field(default_factory=dict)
-    """By behaviour, after how many of its own decisions it stops learning. "*" stands for each other one."""
     seed: Seed | None = None
     """Fixes the result. Without it one is drawn and recorded."""
     copies: Annotated[Amount, Field(le=MOST_COPIES)] | None = None
@@ -93,6 +91,8 @@ class RunSettings(Settings):
     """The `name` and settings of every behaviour's algorithm."""
     behaviors: dict[str, Driver] = Field(default_factory=dict)
     """By behaviour, the settings in which its algorithm differs; or "heuristic", or the path of a run."""
+    budgets: dict[str, Amount] = Field(default_factory=dict)
+    """By behaviour, after how many of its own decisions it stops learning. "*" stands for each other one."""
     device: Literal["cpu", "gpu"] | None = None
     """Where the networks run."""
     epoch_steps: Amount | None = None

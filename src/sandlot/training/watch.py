@@ -110,6 +110,10 @@ def _find_world(given: Any, target: Any, world: Mapping[str, Any]) -> Target:
 
 
 def _drawable(found: Target, settings: RunSettings) -> Target:
+    if found.external:
+        raise SettingsError(
+            "Unity draws its own scenes. To see the policy there, use `sandlot eval` or export it."
+        )
     # A lambda, a partial or a nested function has no address.
     maker = found.address or getattr(found.source, "maker", None)
     if isinstance(found.source, World) or maker is None:

@@ -58,8 +58,8 @@ def _of_trainer(trainer: Trainer) -> Iterator[Gap]:
             yield _unsupported(("reward_signals", name), "Training goes on with the extrinsic reward alone.")
         elif signal and signal.network_settings != Network():
             yield Gap(("reward_signals", name, "network_settings"), "It has no effect: this has no network.")
-    if trainer.threaded:
-        yield Gap(("threaded",), "Unsupported. Updates and steps take turns.")
+    if trainer.threaded and trainer.trainer_type != "sac":
+        yield Gap(("threaded",), "Unsupported with PPO, whose updates and steps take turns.")
     if trainer.network_settings.deterministic:
         yield Gap(
             ("network_settings", "deterministic"),

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 from sandlot.bridges.unity.errors import PlayerGoneError
-from sandlot.core.errors import CheckpointError, ExportError, SettingsError
+from sandlot.core.errors import CheckpointError, ExportError, Key, SettingsError
 from sandlot.core.settings import within
 from sandlot.training.crew import Crew
 from sandlot.training.folder import RunFolder
@@ -26,6 +26,14 @@ from sandlot.training.settings import OTHERS, RunSettings
 from sandlot.training.targets import Target, unity_target
 
 log = logging.getLogger("sandlot")
+_THEIR_KEYS: dict[Key, Key] = {("init_from",): (), ("algorithm", "replay_size"): ("buffer_size",)}
+
+
+class _LoggedNotes(Notes):
+    """The summaries take the place of the progress display, but the run's notes are still shown."""
+
+    def show(self, text: str) -> None:
+        log.info(text)
 
 
 def learn(file: TrainerFile, unity: Mapping[str, Any] = {}, partial: bool = False) -> None:
@@ -56,7 +64,7 @@ def _train(
     from sandlot.training.launch import launch
     from sandlot.training.mlagents.reporter import Reporter
 
-    run, notes = options.checkpoint_settings, Notes(quiet=True)
+    run, notes = options.checkpoint_settings, _LoggedNotes(quiet=True)
     algorithms = {name: algorithm_from(algorithm_settings(each)) for name, each in options.behaviors.items()}
     reporter = Reporter(options, Results(run.folder), run.resume)
     with closing(RunFolder.new(run.folder, target.name, force=True)) as folder:
@@ -72,7 +80,8 @@ def _train(
             ended = launch(target, algorithms, settings, seed, crew, earlier, notes, lambda: folder)
         except SettingsError as error:
             if error.key[:1] == ("budgets",):  # which has an entry for each trainer
-                options.trainer_for(str(error.key[1]))
+                error.message, error.key = options.lacking(str(error.key[1])), ()
+            error.key = _THEIR_KEYS.get(error.key, error.key)
             raise
         finally:
             for line in reminders if reporter.began else ():
@@ -80,8 +89,7 @@ def _train(
         if not reporter.began:
             reporter.export_again(ended.learners)
     log.info(
-        ended.stop_reason
-        or f"Training is complete: {ended.steps:,} steps, {ended.steps_per_second:,.0f} a second."
+        f"Trained for {ended.steps:,} steps, {ended.steps_per_second:,.0f} a second. Saved in {run.folder}"
     )
     if reporter.unexported:
         raise ExportError(
@@ -146,11 +154,11 @@ def _init_path(path: Path, behavior: str, donor: Path | None) -> Path:
     return place
 
 
-def _device(options: Options) -> str | None:
+def _device(options: Options) -> Literal["cpu", "gpu"] | None:
     """A GPU that PyTorch could use may be one that JAX cannot, which is no reason to refuse."""
     wanted = options.torch_settings.device
     if wanted in (None, "cpu"):
-        return wanted
+        return "cpu" if wanted else None
     import jax
 
     with suppress(RuntimeError):

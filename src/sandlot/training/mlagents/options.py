@@ -82,7 +82,11 @@ class Options(Section):
     def trainer_for(self, behavior: str) -> Trainer:
         if trainer := self.behaviors.get(behavior, self.default_settings):
             return trainer
-        raise SettingsError(
+        raise SettingsError(self.lacking(behavior))
+
+    def lacking(self, behavior: str) -> str:
+        """Say that a behaviour has no trainer."""
+        return (
             f"The player has the behaviour {behavior!r:.100}, which the trainer file does not name. "
             f"{suggest(behavior, self.behaviors)} Add it under behaviors, or give default_settings."
         )

@@ -17,6 +17,10 @@ _IN_MEMORY = "It belongs under network_settings.memory"
 # Keys of earlier releases that linger in people's files, because the trainer passes over them.
 _RETIRED = {
     ("framework",): "There is one framework",
+    (
+        "network_settings",
+        "vis_encoder_type",
+    ): "ML-Agents' manual had that spelling, but reads vis_encode_type",
     ("network_settings", "use_recurrent"): "A network has a memory if it has network_settings.memory",
     ("network_settings", "memory_size"): _IN_MEMORY,
     ("network_settings", "sequence_length"): _IN_MEMORY,
@@ -138,7 +142,7 @@ def _drop(keys: dict[str, Any], path: tuple[str, ...]) -> bool:
 def _refuse_old_layouts(data: Mapping[str, Any]) -> None:
     for name, keys in data.items():
         flat = isinstance(keys, Mapping) and keys.keys() & {"trainer", "batch_size", "max_steps"}
-        if name == "parameter_randomization" or (
+        if name in ("parameter_randomization", "curriculum") or (
             flat and name not in Options.model_fields and "behaviors" not in data
         ):
             raise SettingsError(_OLD_LAYOUT, (name,))
