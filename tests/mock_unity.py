@@ -64,8 +64,8 @@ def message(output=None, status=200):
     return part(1, whole(1, status)) + (b"" if output is None else part(2, output))
 
 
-def greeting(version="1.5.0"):
-    return message(part(2, part(1, "AcademySingleton") + part(2, version) + part(7, "3.0.0")))
+def greeting(version="1.5.0", package="3.0.0"):
+    return message(part(2, part(1, "AcademySingleton") + part(2, version) + part(7, package)))
 
 
 def step(infos, brains=(), side=b""):

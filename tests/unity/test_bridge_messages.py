@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mock_unity import actions, brain, fields, info, part, read_varint, sensor, step, whole, wholes
+from mock_unity import actions, brain, fields, greeting, info, part, read_varint, sensor, step, whole, wholes
 from PIL import Image
 
 from sandlot.bridges.unity import scene, side_channels
@@ -37,12 +37,14 @@ CHW, HWC = (1, 2, 2), (2, 2, 1)
 class Game:
     """A `Player` that is past its greeting, and whose replies are kept."""
 
-    def __init__(self, flat_images=False):
+    def __init__(self, flat_images=False, package="3.0.0"):
         self.shared, self.replies = Shared(1, flat_images), []
-        launch = SimpleNamespace(executable=None)
+        launch = SimpleNamespace(executable=None, settings=UnitySettings())
         self.player = Player(launch, 0, 0, Scene(0, self.shared))
         self.player.listener = SimpleNamespace(reply=self.replies.append)
         self.player._lose = lambda *_, **__: []
+        self.player.awaited, self.player.seed = "greeting", 0
+        self.player.receive(greeting(package=package))
 
     def hear(self, data):
         self.player.awaited = "step"
@@ -231,6 +233,13 @@ def test_a_float_image_is_the_picture_that_its_png_is():
     for properties in (HWC, ()):
         values, box = observed(sensor(floats, pixels.shape, properties))
         assert box.grid == "hwc" and np.array_equal(values, pixels)
+
+
+@pytest.mark.parametrize("package", ["3.0.0-exp.1", "4.0.0", "4.0.1", "4.0.10", "4.2.0", "sandlot-0.1.0"])
+def test_the_package_says_in_which_order_floats_come(package):
+    first = PIXELS.transpose(2, 0, 1)
+    sent = PIXELS if package in ("3.0.0-exp.1", "4.0.0") else first
+    assert np.array_equal(observed(sensor(sent.ravel(), first.shape, CHW), package=package)[0], first)
 
 
 def test_buffers_goals_and_empty_sensors():

@@ -135,6 +135,13 @@ def test_zeros_that_an_old_recorder_stored_for_a_lost_action_are_no_action(read)
     assert pairs(read(file_of([record(*row) for row in rows]))) == [(1, 1), (3, 0)]
 
 
+def test_an_action_that_every_ending_of_an_old_recorder_repeats_is_no_action(read):
+    rows = [(1, 0, False), (2, 1, False), (3, 1, True), (4, 0, False), (5, 4, False)]
+    for last, expected in ((4, [(1, 1), (4, 4)]), (5, [(1, 1), (2, 1), (4, 4), (5, 5)])):
+        records = [record(*row, field="joined") for row in [*rows, (6, last, True)]]
+        assert pairs(read(file_of(records, OLD))) == expected
+
+
 def test_a_scripts_file_is_known_by_how_its_episodes_begin(read):
     records = [record(1, 1), record(2, 0, True), record(3, 3), record(4, 4)]
     assert pairs(read(file_of(records, trailer=False))) == [(1, 1), (3, 3), (4, 4)]
@@ -151,6 +158,30 @@ def test_agents_that_alternate_are_told_apart_by_id(read):
     assert pairs(demo) == [(1, 1), (2, 2), (6, 6)]
     assert [demo.rewards[rows].tolist() for rows in demo.episodes] == [[1, 2, 3], [6, 7], [8]]
     assert (demo.terminated.argmax(), demo.truncated.argmax()) == (2, 4)
+
+
+def file_of_images(images, shape):
+    sensor = {"shape": shape, "dimension_properties": [1, 2, 2]}
+    return file_of(
+        [record(0, 0, observations=[sensor | {"floats": {"data": each.ravel()}}]) for each in images]
+    )
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_float_images_are_put_in_order_whichever_package_recorded_them(read, caplog, channels_last):
+    images = np.zeros((4, 3, 12, 16), np.float32)
+    images[:, 0] = 0.5
+    for row in range(4):
+        images[row, 2, 3:8, row : row + 5] = 1
+    demo = read(file_of_images(np.moveaxis(images, 1, -1) if channels_last else images, [3, 12, 16]))
+    assert np.array_equal(demo.observations[0], images) and not caplog.text
+
+
+def test_float_images_that_do_not_show_their_order_can_be_told(read, caplog):
+    noise = np.random.default_rng(0).random((2, 5, 6, 3), np.float32)
+    demo = read(file_of_images(noise, [3, 5, 6]))
+    assert np.array_equal(demo.observations[0].ravel(), noise.ravel()) and "flat_images=False" in caplog.text
+    assert np.array_equal(read_demo(demo.path, flat_images=False).observations[0], np.moveaxis(noise, -1, 1))
 
 
 def test_a_choice_outside_its_branch_is_left_out(read, caplog):
@@ -252,9 +283,11 @@ def write_seeing(path, count):
     return obs
 
 
-def test_every_kind_of_sensor_comes_back_from_an_episode_written_in_parts(tmp_path):
+def test_every_kind_of_sensor_comes_back_from_an_episode_written_in_parts(tmp_path, caplog):
     obs = write_seeing(tmp_path / "seer.demo", 600)
     demo = read_demo(tmp_path / "seer.demo")
+    stored = DemoFile(demo.path).record(0).info.observations[3].floats.data
+    assert stored == np.moveaxis(obs["grid"][0], -1, 0).ravel().tolist() and not caplog.text
     for values, leaf, given_ in zip(
         demo.observations, demo.spec.observations.values(), obs.values(), strict=False
     ):

@@ -8,19 +8,20 @@ from sandlot.core.demo_writer import EpisodeWriter, Format, OwnFormat
 from sandlot.core.demos import Demo, explained, joined, read_recording
 
 
-def read_demo(path: str | os.PathLike[str]) -> Demo:
+def read_demo(path: str | os.PathLike[str], *, flat_images: bool | None = None) -> Demo:
     """Read a recording, of Sandlot's or Unity's, or all the `.demo` files in a folder by order of name.
 
-    One whose recorder was killed gives what it holds, with a warning.
+    One whose recorder was killed gives what it holds, with a warning. `flat_images` says whether a `.demo`
+    file's uncompressed images lie in their declared order. By default their values decide.
     """
     path = Path(path).expanduser()
     if not os.path.isdir(path):
-        return _read_file(path)
+        return _read_file(path, flat_images)
     with explained("read", path):  # "._" marks what macOS leaves beside a file on a foreign disk
         files = [file for file in sorted(path.iterdir()) if _is_named_demo(file) and file.name[:2] != "._"]
     if not files:
         raise DemoError(f"Cannot read the recording {path}: it is a folder with no .demo files.")
-    return joined([_read_file(file) for file in files], path)
+    return joined([_read_file(file, flat_images) for file in files], path)
 
 
 class DemoWriter(EpisodeWriter):
@@ -39,7 +40,7 @@ def _is_named_demo(path: Path) -> bool:
     return path.suffix.lower() == ".demo"
 
 
-def _read_file(path: Path) -> Demo:
+def _read_file(path: Path, flat_images: bool | None) -> Demo:
     with explained("read", path), path.open("rb") as file:
         start = file.read(len(SIGNATURE))
     # Unity's format has no signature, but its header's length is followed by "version 1".
@@ -50,7 +51,7 @@ def _read_file(path: Path) -> Demo:
     require_unity()
     from sandlot.bridges.unity.demo_reader import read_unity_demo
 
-    return read_unity_demo(path)
+    return read_unity_demo(path, flat_images)
 
 
 def _unity_format(path: Path) -> Format:

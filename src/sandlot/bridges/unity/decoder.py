@@ -1,6 +1,7 @@
 """Turns the infos of one behaviour's agents into arrays, a whole column at a time."""
 
 import logging
+import re
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -31,9 +32,9 @@ class Decoded(NamedTuple):
 
 
 class Decoder:
-    """Reads infos that have the same sensors as `first`. `flat_images` is as in `UnitySettings`."""
+    """Reads infos that have the same sensors as `first`. Images that are not flat get unscrambled."""
 
-    def __init__(self, brain: Any, first: Any, flat_images: bool = False) -> None:
+    def __init__(self, brain: Any, first: Any, flat_images: bool = True) -> None:
         self.spec = spec_of(brain, first)
         self._boxes = {name: box for name, box in self.spec.observations.items() if isinstance(box, Box)}
         self._floats = [name for name, box in self._boxes.items() if box.size and not box.image]
@@ -109,11 +110,10 @@ class Decoder:
     def _numbers(self, name: str, box: Box, parts: list[bytes]) -> np.ndarray:
         if wrong := set(map(len, parts)) - {4 * box.size}:
             raise ProtocolError(f"{name} has {wrong.pop() / 4:g} values, but its shape is {box.shape}.")
-        values = np.frombuffer(bytearray().join(parts), "<f4")
+        values = np.frombuffer(bytearray().join(parts), "<f4").reshape(-1, *box.shape)
         if box.grid == "chw" and not self._flat_images:
-            # Unity's sensors send channels last whatever they declare, but give a model channels first.
-            return np.ascontiguousarray(values.reshape(-1, *_channels_last(box)).transpose(0, 3, 1, 2))
-        return values.reshape(-1, *box.shape)
+            return np.ascontiguousarray(unscrambled(values))
+        return values
 
     def _allowed(self, masks: list[bytes]) -> np.ndarray:
         """No mask allows everything. So does one of another length, as it does for Unity's own trainer."""
@@ -139,6 +139,18 @@ class Decoder:
             f"An agent has {problem}, where the first had the shapes {shapes}. "
             "All agents of a behaviour need the same sensors, all the time."
         )
+
+
+def scrambles_images(package_version: str) -> bool:
+    """Before 4.0.1, sensors that declare channels first send floats with the channels last."""
+    found = re.match(r"([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})", package_version)
+    return found is not None and tuple(map(int, found.groups())) < (4, 0, 1)
+
+
+def unscrambled(images: np.ndarray) -> np.ndarray:
+    """Take and return [N, channels, height, width], whose values came with the channels last."""
+    count, channels, height, width = images.shape
+    return images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
 
 
 def _channels_last(box: Box) -> tuple[int, int, int]:

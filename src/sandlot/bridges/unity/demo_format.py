@@ -28,8 +28,8 @@ class UnityFormat:
         if not (any(sensor.size for sensor in sensors_of(spec)) and (spec.continuous_size or spec.branches)):
             raise DemoError(f"{behavior_name} lacks observations or actions, and a .demo file needs both.")
         self._spec, self._encoder = spec, InfoEncoder(spec)
+        # It says `is_training`, which Unity's recorder never does, so a reader can trust the channel order.
         brain = brain_of(behavior_name, team, spec)
-        brain.is_training = False
         # No counts until the end, which is how a reader knows that the recorder was killed.
         return _start(self._header()) + _delimited(brain.SerializeToString())
 

@@ -42,6 +42,8 @@ def answers(file: DemoFile, stored: Stored) -> tuple[np.ndarray, np.ndarray]:
         real = stored.present & ~stored.first
         if old:
             real[2:] &= ~_lost(stored)
+            if _endings_repeat(stored):
+                real &= ~stored.done
         return np.roll(stored.actions, -1, axis=0), np.roll(real, -1)
     # In the oldest files an ending already shows the next episode's start, and its action answers that.
     return stored.actions, stored.present & (~stored.done | old)
@@ -54,6 +56,13 @@ def _lost(stored: Stored) -> np.ndarray:
     """
     renamed = stored.done[:-2] & (stored.ids[:-2] != stored.ids[1:-1])
     return renamed & stored.done[2:] & ~stored.actions[2:].any(axis=1)
+
+
+def _endings_repeat(stored: Stored) -> bool:
+    """Early 1.x packages, whose ids last, store at each ending the action of the record before it again."""
+    ends = np.flatnonzero(stored.done & ~stored.first)
+    lasting = (stored.ids[1:] == stored.ids[:-1])[stored.done[:-1]].any()
+    return bool(lasting and (stored.actions[ends] == stored.actions[ends - 1]).all())
 
 
 def _holds_previous_actions(file: DemoFile, stored: Stored) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sandlot.bridges.unity.decoder import Decoder
 from sandlot.bridges.unity.demo_file import DemoFile
+from sandlot.bridges.unity.demo_images import in_order
 from sandlot.bridges.unity.demo_pairing import Stored, answers, episode_numbers
 from sandlot.bridges.unity.errors import ProtocolError
 from sandlot.bridges.unity.serving.sensors import sensors_of
@@ -39,7 +40,7 @@ class UnityDemo(Demo):
             )
 
 
-def read_unity_demo(path: Path) -> Demo:
+def read_unity_demo(path: Path, flat_images: bool | None) -> Demo:
     file = DemoFile(path)
     try:
         name = split_name(file.brain.name or path.stem)[0]
@@ -47,6 +48,9 @@ def read_unity_demo(path: Path) -> Demo:
         columns = _decode(file, decoder)
     except ProtocolError as error:
         raise DemoError(f"{path} cannot be read. {error}") from None
+    for sensor, leaf in decoder.spec.observations.items():
+        if getattr(leaf, "grid", None) == "chw":
+            columns[sensor] = in_order(file, sensor, columns[sensor], flat_images)
 
     episodes = episode_numbers(columns["id"], columns["done"])
     if (np.diff(episodes) < 0).any():

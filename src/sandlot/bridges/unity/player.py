@@ -142,6 +142,7 @@ class Player:
                 f"{greeting.package_version[:40]!r}), and Sandlot speaks {PROTOCOL_VERSION}. Their first "
                 "numbers must be equal, as they are from com.unity.ml-agents 1.0 on."
             )
+        self._scene.package_version = greeting.package_version
         self._scene.announce(greeting.brains)
         reply = Message(header={"status": CARRY_ON})
         welcome = reply.input.welcome

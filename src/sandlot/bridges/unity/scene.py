@@ -12,7 +12,7 @@ import numpy as np
 
 from sandlot.bridges.unity import side_channels
 from sandlot.bridges.unity.answers import ActionEncoder
-from sandlot.bridges.unity.decoder import Decoder
+from sandlot.bridges.unity.decoder import Decoder, scrambles_images
 from sandlot.bridges.unity.errors import ProtocolError
 from sandlot.bridges.unity.messages import Brain, Info, RawEntry, RawInfos, Row
 from sandlot.bridges.unity.seats import Seats
@@ -68,6 +68,7 @@ class Scene:
         self._copy, self._shared = copy, shared
         self._announced: dict[str, Any] = {}  # the brains whose first agent is yet to be seen
         self._teams: dict[str, Team] = {}
+        self.package_version = ""
 
     def read(self, output: Any) -> News:
         """`output` is that of a `Request`."""
@@ -122,7 +123,8 @@ class Scene:
             return self._teams[key]
         shared, (name, number) = self._shared, split_name(key)
         _limit(len(Row.FromString(infos[0]).observations), MOST_SENSORS, "sensors on an agent")
-        decoder = Decoder(self._announced.pop(key), Info.FromString(infos[0]), shared.flat_images)
+        flat_images = shared.flat_images or not scrambles_images(self.package_version)
+        decoder = Decoder(self._announced.pop(key), Info.FromString(infos[0]), flat_images)
         spec, known = decoder.spec, shared.behaviors.setdefault(name, decoder.spec)
         if spec != known:
             raise ProtocolError(

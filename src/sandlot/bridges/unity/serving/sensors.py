@@ -58,8 +58,8 @@ class Sensor:
             starts = np.cumsum((0, *leaf.counts[:-1]))
             np.put_along_axis(hot, values.reshape(len(values), -1) + starts, 1, axis=1)
             return hot
-        if leaf.layout == "chw":  # Unity's sensors write channels last, whatever shape they declare
-            values = np.moveaxis(values, 1, -1)
+        if leaf.layout == "hwc":
+            values = np.moveaxis(values, -1, 1)
         return (values / np.float32(255) if leaf.image else values).reshape(len(values), -1)
 
     def pngs(self, values: np.ndarray) -> list[bytes]:
