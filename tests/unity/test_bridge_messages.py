@@ -337,7 +337,7 @@ REFUSED = {
     "16,000,000 channels": first_step(info(1, sensor(JOINED, (16_000_000, 1, 1), CHW))),
     "PNG is cut off": first_step(info(1, sensor(JOINED[:-5], (6, 2, 4), CHW))),
     "is not a PNG": first_step(info(1, sensor(b"JFIF", (3, 2, 4), CHW))),
-    "has 6 colour planes; expected 7": first_step(info(1, sensor(JOINED, (7, 2, 4), CHW))),
+    "6 colour planes; expected 7.*stacked": first_step(info(1, sensor(JOINED, (7, 2, 4), CHW))),
     "mapping \\[0, 5, 1\\]": first_step(info(1, sensor(JOINED, (3, 2, 4), CHW, [0, 5, 1]))),
     "asks for 2,147,483,647 of 0 bytes": first_step(info(1), side=bytes(16) + b"\xff\xff\xff\x7f"),
     "asks for -20 of": first_step(info(1), side=bytes(16) + struct.pack("<i", -20)),

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import time
 import tracemalloc
 from pathlib import Path
@@ -372,6 +373,14 @@ def test_what_play_records_comes_back_paired_with_its_endings_and_masks(tmp_path
     )
     assert demo.path.read_bytes().endswith(file.header.SerializeToString())
     assert [each.action.discrete[0] for each in file][:2] == [0, own.actions.discrete[0, 0]]
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/demonstrations.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"## Unity's .demo files.*?```python\n(.*?)```", page, re.DOTALL)[1], {})
+    demo = read_demo("Roller.demo")
+    assert len(demo.returns) == 3 and capsys.readouterr().out.endswith(f"{demo.returns}\n")
 
 
 def test_several_agents_episodes_lie_in_one_piece_and_outlast_a_kill(tmp_path, caplog):

@@ -44,7 +44,10 @@ class PngReader:
         pictures = [self._decode(file, alpha) for file in files]
         planes = np.concatenate(pictures, axis=2) if len(pictures) > 1 else pictures[0]
         if planes.shape[2] < self._planes:
-            raise ProtocolError(f"An image has {planes.shape[2]} colour planes; expected {self._planes}.")
+            raise ProtocolError(
+                f"An image has {planes.shape[2]} colour planes; expected {self._planes}. Packages before 4.1 "
+                "send too few for a stacked sensor with over 3 channels: turn its compression off."
+            )
         if self._as_they_come:
             return planes[..., : len(self._order)]
         counts, by_plane = self._counts[:, None, None], planes.transpose(2, 0, 1)[self._order]

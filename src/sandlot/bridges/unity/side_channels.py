@@ -142,7 +142,7 @@ def _numbers(name: str, value: Any, rank: int) -> np.ndarray:
     """Return a number, a pair or a list of pairs as float32."""
     values = np.array(value, object)
     if values.ndim == rank and values.size and values.shape[-1:] in ((), (2,)):
-        numeric = (int, float, np.integer, np.floating)
+        numeric: Any = (int, float, np.integer, np.floating)
         if all(isinstance(each, numeric) and abs(each) < 3.4e38 for each in values.flat):
             return values.astype("<f4")
     raise SettingsError(f"It has {value!r}; expected {_FORMS}, all finite in float32.", (name,))
