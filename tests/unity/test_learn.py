@@ -16,7 +16,7 @@ from sandlot.bridges.unity.errors import PlayerGoneError
 from sandlot.bridges.unity.source import UnitySource
 from sandlot.cli.learn import main
 from sandlot.core.environment import Endings, Reports, Step
-from sandlot.core.errors import SettingsError
+from sandlot.core.errors import ExportError, SettingsError
 from sandlot.core.spaces import Box, Composite
 from sandlot.core.specs import BehaviorSpec
 from sandlot.core.statistics import Summary
@@ -210,13 +210,24 @@ def test_earlier_results_are_safe_without_force_and_lose_only_a_trainers_files_w
 
 def test_a_failed_export_costs_no_training_and_resuming_makes_up_for_it(script, capsys, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Exporter, "write", lambda *_: 1 / 0)
+        patch.setattr(Exporter, "write", lambda *_, **__: 1 / 0)
         assert learn(steps=80) == 1
     said = capsys.readouterr()
     assert "could not be exported at step 60" in said.out and "no final model of Ball" in said.err
     assert json.loads((RUN / "run.json").read_text())["latest"] == "step-80"
     assert learn("--resume", steps=80) == 0 and (RUN / "Ball.onnx").exists()
     assert "raise max_steps" in capsys.readouterr().out
+
+
+def test_an_export_that_cannot_work_is_refused_before_it_costs_earlier_results(script, capsys, monkeypatch):
+    def refuse(*_, **__):
+        raise ExportError("This policy cannot be exported.")
+
+    assert learn(steps=4) == 0
+    before = files(RUN)
+    monkeypatch.setattr(Exporter, "check", refuse)
+    assert learn("--force") == 1 and "cannot be exported" in capsys.readouterr().err
+    assert script["played"].tick == 1 and files(RUN) == before
 
 
 def test_other_runs_start_from_its_weights_and_inference_changes_nothing(script, capsys):
