@@ -13,7 +13,7 @@ import pytest
 
 import sandlot
 from sandlot import DQN, PPO, SAC, BehaviorSpec, Encoder, Learner, Policy
-from sandlot.core.errors import ExportError
+from sandlot.core.errors import ExportError, SettingsError
 from sandlot.core.spaces import Box, Choices, Composite
 from sandlot.export import arithmetic, translate
 from sandlot.export.exporter import Exporter
@@ -160,12 +160,12 @@ class Applies(eqx.Module):
         return self.function(x)
 
 
-def applying(function):
+def applying(function, **settings):
     class Own(Encoder):
         def network_for(self, name, space, rng):
             return Applies(function)
 
-    return PPO(hidden=(4,), encoder=Own())
+    return PPO(hidden=(4,), encoder=Own(), **settings)
 
 
 def test_an_unsupported_operation_is_named_with_the_users_line(tmp_path):
@@ -176,6 +176,71 @@ def test_an_unsupported_operation_is_named_with_the_users_line(tmp_path):
     with pytest.raises(ExportError, match=f"operation sort in .*test_export.py, line {line},"):
         sandlot.export_policy(Learner(applying(sorting), BehaviorSpec.of(3, 1)), tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_takes_no_negative_numbers_can_be_checked(tmp_path):
+    def made(function):
+        return Learner(applying(function, normalize_observations=False), BehaviorSpec.of(2, 1))
+
+    learner = made(jnp.sqrt)
+    policy = Policy(sandlot.export_policy(learner, tmp_path / "a.onnx"))
+    assert policy.predict([4, 900]) == pytest.approx(learner.predict([4, 900]), abs=1e-5)
+    with pytest.raises(ExportError, match=r"cannot be checked.*policy itself gives NaN"):
+        Exporter(made(lambda x: jnp.sqrt(x - 2))).check()
+
+
+def test_angles_in_every_quadrant_and_on_the_axes(tmp_path):
+    class Angle(PPO):
+        def predict(self, model, obs, mask):
+            return jnp.arctan2(obs["obs"][:, :1], obs["obs"][:, 1:]), obs["obs"][:, :0]
+
+    learner = Learner(Angle(hidden=(2,)), BehaviorSpec(Box((2,)), Box((1,))))
+    points = np.float32([(y, x) for y in (-2, 0, 3) for x in (-1, 0, 5)])
+    angles = run(sandlot.export_policy(learner, tmp_path / "a.onnx"), obs=points)["action"]
+    assert angles[:, 0] == pytest.approx(np.arctan2(*points.T), abs=1e-6)
+
+
+def test_the_mean_of_a_whole_picture_keeps_its_digits(tmp_path):
+    class Averages(PPO):
+        def predict(self, model, obs, mask):
+            colour = (obs["obs"] / 255).mean(axis=(1, 2))
+            return colour, colour[:, :0]
+
+    spec = BehaviorSpec(Box((84, 84, 2), "uint8", image="hwc"), Box((2,)))
+    learner = Learner(Averages(hidden=(1,), encoder=Encoder(images="flat")), spec)
+    path = Exporter(learner).write(tmp_path / "a.onnx", brief=True)
+    levels = np.uint8([[77, 201]])
+    colour = run(path, obs=np.tile(levels, (1, 84, 84, 1)))["action"]
+    assert colour == pytest.approx(levels / 255, abs=3e-6)
+
+
+class SeesRed(DQN):
+    def predict(self, model, obs, mask):
+        red = obs["obs"][..., 0].astype(jnp.float32).mean(axis=(1, 2))[:, None]
+        return red[:, :0], (red > 160).astype(jnp.int32)
+
+
+def test_the_check_finds_a_fault_that_noise_would_hide(monkeypatch):
+    spec = BehaviorSpec.of(Box((16, 16, 3), "uint8", image="hwc"), branches=(2,))
+    exporter = Exporter(Learner(SeesRed(hidden=(2,), encoder=Encoder(images="flat")), spec), unity=True)
+    exporter.check()
+    monkeypatch.setitem(translate._RULES, "div", lambda graph, x, y, **_: graph.apply("Div", x, 2 * y))
+    with pytest.raises(ExportError, match="acts differently"):
+        exporter.check(brief=True)
+
+
+def test_a_file_has_the_whole_check_once_and_a_brief_one_does_not_count(everything, monkeypatch):
+    exporter, decide, rows = Exporter(everything[0]), Learner.decide, []
+
+    def counted(self, obs, *rest):
+        rows[-1] += len(obs["obs"])
+        return decide(self, obs, *rest)
+
+    monkeypatch.setattr(Learner, "decide", counted)
+    for brief in (True, False, False):
+        rows.append(0)
+        exporter.check(brief=brief)
+    assert rows == [128, 1024, 0]
 
 
 class Dice(PPO):
@@ -240,6 +305,13 @@ def test_an_exporter_follows_the_weights_and_changes_nothing(lively, tmp_path):
     assert path.read_bytes() != before and np.array_equal(Policy(path).predict(obs), learner.predict(obs))
     with pytest.raises(ExportError, match="other spaces"):
         exporter.check(Learner(PPO(hidden=(8,)), BehaviorSpec.of(2, branches=(3, 4))))
-    for out, reason in [("run.json", "no .onnx file"), ("new/a.onnx/b.onnx", "not a folder")]:
+    with pytest.raises(SettingsError, match="A Learner takes none"):
+        sandlot.export_policy(learner, path, latest=True)
+    places = {
+        "run.json": "no .onnx file",
+        "new/a.onnx/b.onnx": "not a folder",
+        "a" * 300 + ".onnx": "too long",
+    }
+    for out, reason in places.items():
         with pytest.raises(ExportError, match=reason):
             exporter.write(tmp_path / out)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import sandlot
-from sandlot import PPO, Academy, Agent, Agents, Arena, Export, Policy
+from sandlot import PPO, Academy, Agent, Agents, Arena, Export, Learner, Policy
 from sandlot.cli.main import main
-from sandlot.core.errors import ExportError, SettingsError
+from sandlot.core.errors import CompileError, ExportError, SettingsError
 from sandlot.export.exporter import Exporter
 
 QUICK = {"steps": 256, "seed": 0, "copies": 4, "compiled": False, "quiet": True, "eval_episodes": 2}
@@ -153,6 +153,15 @@ def test_the_documented_game_plays_without_jax_numba_or_onnx(lively, tmp_path):
     for _ in range(60):
         x += 0.1 * learner.predict([x])[0]
     assert (result.stderr, float(result.stdout)) == ("", pytest.approx(x, abs=1e-3))
+
+
+def test_without_numba_a_world_runs_as_python(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    with Academy(Guesser, policies=Learner(TINY, sandlot.BehaviorSpec.of(1, branches=(2,)))) as academy:
+        academy.step()
+        assert not academy.compiled and "runs as Python: Numba is not installed" in caplog.text
+    with pytest.raises(CompileError, match="Numba is not installed"):
+        Academy(Guesser, compiled=True)
 
 
 def test_a_missing_runtime_names_the_extra_and_help_needs_nothing(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from sandlot.core.environment import Actions, Reports, Step
-from sandlot.core.errors import SpaceError
+from sandlot.core.errors import SettingsError, SpaceError
 from sandlot.core.queries import read_query
 from sandlot.core.returns import covering
 from sandlot.core.specs import BehaviorSpec
@@ -28,6 +28,30 @@ class Decider(Protocol):
         self, obs: dict[str, np.ndarray], mask: np.ndarray | None, rng: np.random.Generator | None
     ) -> tuple[Actions, Any, np.ndarray]:
         """Return actions, any log-probabilities, and new states. Without `rng` the actions are the best."""
+
+
+def answer(policy: Decider, obs: Any, mask: Any, rng: np.random.Generator | None) -> Any:
+    """Act on observations in the environment's own form. Without `rng` the actions are the best."""
+    refuse_memory(policy, "sample" if rng else "predict", "session(), which has predict, sample and reset")
+    arrays, mask, batch = read_query(policy.spec, obs, mask)
+    return policy.spec.decode(*policy.decide(arrays, mask, rng)[0], batch)
+
+
+def best_actions(policy: Decider, step: Step) -> Actions:
+    refuse_memory(policy, "act", "an actor() for each behaviour of each environment")
+    return policy.decide(step.decisions.obs, step.decisions.mask, None)[0]
+
+
+def refuse_memory(policy: Decider, method: str, instead: str) -> None:
+    if policy.memory_size:
+        raise SettingsError(f"This policy has a memory, which {method} would lose. Use {instead}.")
+
+
+def stream(seed: int, *key: int) -> np.random.Generator:
+    """Return the random stream of a user's `seed`, or the one of its children that `key` names."""
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise SettingsError(f"seed must be a whole number from 0, but got {seed!r}.")
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 class Memories:

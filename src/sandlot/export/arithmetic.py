@@ -106,6 +106,14 @@ def _remainder(graph: Graph, x: Value, y: Value, **_: Any) -> Tensor:
     return graph.apply("Sub", x, graph.apply("Mul", graph.apply("Div", x, y), y))
 
 
+def _atan2(graph: Graph, y: Value, x: Value, **_: Any) -> Tensor:
+    do, (y, x) = graph.apply, map(graph.rows_of, (y, x))
+    slope = where(graph, do("Equal", y, 0, dtype=BOOL), 0, do("Div", do("Abs", y), do("Abs", x)))
+    angle = do("Atan", slope)
+    angle = where(graph, do("Less", x, 0, dtype=BOOL), do("Sub", math.pi, angle), angle)
+    return where(graph, do("Less", y, 0, dtype=BOOL), do("Neg", angle), angle)
+
+
 def _erf_inv(graph: Graph, x: Tensor, **_: Any) -> Tensor:
     do = graph.apply
     w = do("Neg", do("Log", do("Mul", do("Sub", 1, x), do("Add", 1, x))))
@@ -137,6 +145,7 @@ RULES: dict[str, Rule] = {
     "log1p": lambda g, x, **_: g.apply("Log", g.apply("Add", x, 1)),
     "erfc": lambda g, x, **_: g.apply("Sub", 1, g.apply("Erf", x)),
     "erf_inv": _erf_inv,
+    "atan2": _atan2,
     "is_finite": lambda g, x, **_: g.apply("LessOrEqual", g.apply("Abs", x), np.finfo(FLOAT).max, dtype=BOOL),
     "round": _round,
     "rem": _remainder,

@@ -1,6 +1,7 @@
 """From a learner to a checked ONNX file."""
 
 import dataclasses
+import hashlib
 import json
 import logging
 import os
@@ -21,7 +22,7 @@ from sandlot.learning.model import mismatch, named_arrays, with_arrays
 
 with needing_the_extra():
     from sandlot.bridges.playback.model_file import MOST_BYTES, ModelFile
-    from sandlot.export.check import check
+    from sandlot.export.check import BRIEF_ROUNDS, ROUNDS, check
     from sandlot.export.edges import Edges, Port
     from sandlot.export.graph import Graph, kept_as
     from sandlot.export.translate import Gap, Random, Translator
@@ -39,27 +40,32 @@ class Exporter:
         self._edges = Edges(learner.spec, learner.memory_size, unity)
         self._on_cpu: Learner | None = None
         self._warned = False
+        self._passed = b""  # the hash of the last file that had the whole check
         self._best = trace_policy(learner, self._edges, sample=False)
         # Unity plays the sampled actions by default, and DQN's are blunders made in order to learn.
         greedy = unity and isinstance(learner.algorithm, DQN)
         self._sampled = self._best if greedy else trace_policy(learner, self._edges, sample=True)
 
-    def check(self, learner: Learner | None = None) -> bytes:
+    def check(self, learner: Learner | None = None, *, brief: bool = False) -> bytes:
         """Return the file's contents, once ONNX Runtime acts by them as the learner does.
 
-        Another `learner` must have the same algorithm and spaces.
+        Another `learner` must have the same algorithm and spaces. A `brief` check tries fewer inputs.
         """
         learner = self._reference(learner or self._learner)
         with jax.default_device(jax.devices("cpu")[0]):
             data, samples = self._translate(learner)
-        check(Policy(ModelFile(data, "The export")), learner, samples)
+        if (digest := hashlib.sha256(data).digest()) != self._passed:
+            check(Policy(ModelFile(data, "The export")), learner, samples, BRIEF_ROUNDS if brief else ROUNDS)
+            self._passed = self._passed if brief else digest
         return data
 
-    def write(self, out: str | os.PathLike[str], learner: Learner | None = None) -> Path:
+    def write(
+        self, out: str | os.PathLike[str], learner: Learner | None = None, *, brief: bool = False
+    ) -> Path:
         """Check the export, and put it in place of `out` in one go."""
         path = Path(out).expanduser()
         check_place(path)
-        data = self.check(learner)
+        data = self.check(learner, brief=brief)
         target = path.resolve()  # a link goes on pointing at the policy
         draft = target.with_name(f".{uuid.uuid4().hex}.draft")  # hidden, so that Unity does not import it
         try:
@@ -134,11 +140,13 @@ def trace_policy(learner: Learner, edges: Edges, sample: bool) -> ClosedJaxpr:
 
 def check_place(path: Path) -> None:
     """Refuse a path that cannot take an export. Its ending keeps a slip from replacing another file."""
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise ExportError(
-            f"{path} is {'a folder' if path.is_dir() else 'no .onnx file'}. Name one such as policy.onnx."
-        )
-    folder = next(each for each in path.resolve().parents if each.exists())
+    try:
+        if path.is_dir() or path.suffix.lower() != ".onnx":
+            what = "a folder" if path.is_dir() else "no .onnx file"
+            raise ExportError(f"{path} is {what}. Name one such as policy.onnx.")
+        folder = next(each for each in path.resolve().parents if each.exists())
+    except OSError as error:
+        raise ExportError(f"{path} cannot be written: {error.strerror}.") from None
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ExportError(f"{path} cannot be written: {folder} is not a folder that takes files.")
 

@@ -124,11 +124,12 @@ def _reduction(op: str) -> Rule:
         if not (places := _places(x, axes)):
             return x.reshape(shape)
         numbers = converted(graph, x, INT) if x.dtype == BOOL else x
-        source = graph.view(numbers, squeezed(x.shape))
+        name = graph.view(numbers, squeezed(x.shape))
         if op == "ReduceSum":
-            name = graph.node(op, source, whole(*places), keepdims=0)
+            for place in reversed(places):  # one running total over a whole picture would lose digits
+                name = graph.node(op, name, whole(place), keepdims=0)
         else:
-            name = graph.node(op, source, axes=places, keepdims=0)
+            name = graph.node(op, name, axes=places, keepdims=0)
         return converted(graph, Tensor(name, shape, numbers.dtype, squeezed(shape)), x.dtype)
 
     return rule

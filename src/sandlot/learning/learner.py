@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 
 from sandlot.core.environment import Actions, Actor, Step
 from sandlot.core.errors import CheckpointError, NonFiniteError, SettingsError, SpaceError, suggest
-from sandlot.core.players import Player, Session
+from sandlot.core.players import Player, Session, answer, best_actions, refuse_memory, stream
 from sandlot.core.queries import read_query
 from sandlot.core.settings import within
 from sandlot.core.specs import BehaviorSpec
@@ -64,7 +64,7 @@ class Learner:
         self.algorithm = algorithm
         self.spec = spec
         self.memory_size = algorithm.memory_size
-        self._rng = _stream(seed, _LEARNER_STREAM)
+        self._rng = stream(seed, _LEARNER_STREAM)
         self._template = algorithm.build_model(spec, self._rng) if model is None else model
         weights = named_arrays(self._template)
         # A target network is a copy, which makes no product any larger.
@@ -119,11 +119,11 @@ class Learner:
 
     def predict(self, obs: Any, mask: Any = None) -> Any:
         """Return the best action for one observation, or for each of a batch. In `mask`, true = allowed."""
-        return self._answer(obs, mask, None)
+        return answer(self, obs, mask, None)
 
     def sample(self, obs: Any, mask: Any = None) -> Any:
         """Like `predict`, but explore."""
-        return self._answer(obs, mask, self._rng)
+        return answer(self, obs, mask, self._rng)
 
     def session(self) -> Session:
         """Return an object with `predict`, `sample` and `reset`, which keeps the policy's memory."""
@@ -131,16 +131,15 @@ class Learner:
 
     def act(self, step: Step) -> Actions:
         """Answer a step's decisions with the best actions."""
-        self._refuse_memory("act", "an actor() for each behaviour of each environment")
-        return self.decide(step.decisions.obs, step.decisions.mask, None)[0]
+        return best_actions(self, step)
 
     def actor(self, sample: bool = False, seed: int = 0) -> Actor:
         """Return an actor on the current weights, whatever they become, that changes nothing here."""
-        return Player(self, _stream(seed, _ACTOR_STREAM) if sample else None)
+        return Player(self, stream(seed, _ACTOR_STREAM) if sample else None)
 
     def explore(self, obs: Observations, mask: np.ndarray | None = None) -> tuple[Actions, np.ndarray]:
         """Sample for a batch of encoded observations. Return what a `Batch` stores: actions and log-probs."""
-        self._refuse_memory("explore", "decide()")
+        refuse_memory(self, "explore", "decide()")
         return self.decide(obs, mask)[:2]
 
     def decide(
@@ -183,7 +182,7 @@ class Learner:
         next_mask: Any = None,
     ) -> Transitions:
         """Return what an off-policy `learn` takes, from batches in the environment's own form."""
-        self._refuse_memory("transitions", "train()")
+        refuse_memory(self, "transitions", "train()")
         (obs, mask, _), (next_obs, next_mask, _) = (
             read_query(self.spec, *each) for each in ((obs, mask), (next_obs, next_mask))
         )
@@ -306,7 +305,7 @@ class Learner:
         with _blaming(folder):
             algorithm = algorithm_from(saved["algorithm"], algorithm)
             spec = TypeAdapter(BehaviorSpec).validate_python(saved["spec"])
-            build = partial(algorithm.build_model, spec, _stream(0, _LEARNER_STREAM))
+            build = partial(algorithm.build_model, spec, stream(0, _LEARNER_STREAM))
             model = outline(build, spec, saved["model"])
             _check_fit(saved["model"], named_arrays(model))
         learner = cls(algorithm, spec, device=device, model=model)
@@ -327,15 +326,6 @@ class Learner:
             if not np.isfinite(array).all():
                 raise NonFiniteError(f"The weights {name!r} hold NaN or infinity.")
         return jax.device_put(arrays, self.device)
-
-    def _answer(self, obs: Any, mask: Any, rng: np.random.Generator | None) -> Any:
-        self._refuse_memory("sample" if rng else "predict", "session(), which has predict, sample and reset")
-        arrays, mask, batch = read_query(self.spec, obs, mask)
-        return self.spec.decode(*self.decide(arrays, mask, rng)[0], batch)
-
-    def _refuse_memory(self, method: str, instead: str) -> None:
-        if self.memory_size:
-            raise SettingsError(f"This policy has a memory, which {method} would lose. Use {instead}.")
 
 
 def _all_finite(tree: Any) -> jax.Array:
@@ -363,12 +353,6 @@ def _blaming(folder: Path) -> Iterator[None]:
     except (KeyError, ValueError, TypeError, AttributeError, OverflowError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split()[:40])
         raise CheckpointError(f"{folder / 'learner.json'} cannot be used: {problem[:500]}") from None
-
-
-def _stream(seed: int, stream: int) -> np.random.Generator:
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise SettingsError(f"seed must be a whole number from 0, but got {seed!r}.")
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream,)))
 
 
 def _draw_key(rng: np.random.Generator) -> np.ndarray:

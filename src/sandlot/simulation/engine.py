@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -55,7 +56,9 @@ class Engine:
         self._interactive = interactive
         self._machine: Machine | None = None
         self._ran_as_python = False
-        if compiled is not False:
+        if compiled is not False and not find_spec("numba"):  # a game may ship without it
+            self._fall_back("Numba is not installed.")
+        elif compiled is not False:
             from sandlot.simulation.compiler import machine  # Numba is slow to import
 
             wanted: list[Any] = [tick.repopulate] if interactive else []

@@ -33,6 +33,10 @@ def export_policy(
     """
     if not hasattr(run, "decide"):
         run = load(run, behavior, latest=latest, algorithm=algorithm, device="cpu")
+    elif behavior is not None or latest or algorithm is not None:
+        raise SettingsError(
+            "behavior, latest and algorithm choose a policy from a run. A Learner takes none."
+        )
     from sandlot.export.exporter import Exporter
 
     return Exporter(run, unity).write(out)
@@ -97,7 +101,7 @@ class Export(Callback):
             )
         check_place(self._path(name))
         exporter = Exporter(self.run.learners[name], self.unity)
-        exporter.check()
+        exporter.check(brief=True)
         self._exporters[name] = exporter
 
     @property

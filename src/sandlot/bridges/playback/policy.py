@@ -14,8 +14,7 @@ import numpy as np
 from sandlot.bridges.playback.tensors import are_numbered
 from sandlot.core.environment import Actions, Actor, Step
 from sandlot.core.errors import ExportError, NonFiniteError, SettingsError
-from sandlot.core.players import Player, Session
-from sandlot.core.queries import read_query
+from sandlot.core.players import Player, Session, answer, best_actions, stream
 from sandlot.core.spaces import Composite
 from sandlot.core.specs import BehaviorSpec
 
@@ -45,9 +44,9 @@ class Policy:
         spec = saved_spec(file)
         self._unlabelled = spec is None
         if is_for_unity(file):
-            self._take(UnityFile(file, spec), _stream(seed))
+            self._take(UnityFile(file, spec), stream(seed))
         elif spec is not None:
-            self._take(PlainFile(file, spec), _stream(seed))
+            self._take(PlainFile(file, spec), stream(seed))
         else:
             raise file.refusal("it has neither the metadata of Sandlot's exports nor Unity's version_number.")
 
@@ -67,11 +66,11 @@ class Policy:
 
     def predict(self, obs: Any, mask: Any = None) -> Any:
         """Return the best action for one observation, or for each of a batch. In `mask`, true = allowed."""
-        return self._answer(obs, mask, None)
+        return answer(self, self._named(obs), mask, None)
 
     def sample(self, obs: Any, mask: Any = None) -> Any:
         """Like `predict`, but explore."""
-        return self._answer(obs, mask, self._rng)
+        return answer(self, self._named(obs), mask, self._rng)
 
     def session(self) -> Session:
         """Return an object with `predict`, `sample` and `reset`, which keeps the policy's memory."""
@@ -79,15 +78,14 @@ class Policy:
 
     def act(self, step: Step) -> Actions:
         """Answer a step's decisions with the best actions."""
-        self._refuse_memory("act", "an actor() for each behaviour of each environment")
-        return self.decide(step.decisions.obs, step.decisions.mask, None)[0]
+        return best_actions(self, step)
 
     def actor(self, sample: bool = False, seed: int = 0) -> Actor:
         """Return what plays one behaviour of one environment, with its agents' memories."""
         if not sample:
             return Player(self, None)
         own = copy.copy(self)
-        own._rng, own._sampler = _stream(seed), None
+        own._rng, own._sampler = stream(seed), None
         return Player(own, own._rng)
 
     def for_agents_of(self, spec: BehaviorSpec) -> Self:
@@ -153,15 +151,6 @@ class Policy:
             obs = {name: each / np.float32(255) if _is_picture(each) else each for name, each in obs.items()}
         return obs
 
-    def _answer(self, obs: Any, mask: Any, rng: np.random.Generator | None) -> Any:
-        self._refuse_memory("sample" if rng else "predict", "session(), which has predict, sample and reset")
-        arrays, mask, batch = read_query(self.spec, self._named(obs), mask)
-        return self.spec.decode(*self.decide(arrays, mask, rng)[0], batch)
-
-    def _refuse_memory(self, method: str, instead: str) -> None:
-        if self.memory_size:
-            raise SettingsError(f"This policy has a memory, which {method} would lose. Use {instead}.")
-
 
 @contextmanager
 def needing_the_extra() -> Iterator[None]:
@@ -176,9 +165,3 @@ def needing_the_extra() -> Iterator[None]:
 
 def _is_picture(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.dtype == np.uint8 and values.ndim >= 3
-
-
-def _stream(seed: int) -> np.random.Generator:
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise SettingsError(f"seed must be a whole number from 0, but got {seed!r}.")
-    return np.random.default_rng(seed)

@@ -40,7 +40,7 @@ class Track:
             place = results.checkpoint(self.name, steps)
             self.learner.save(place)
             self.exporter = self.exporter or Exporter(self.learner, unity=True)
-            log.info(f"Exported {self.exporter.write(model_of(place))}")
+            log.info(f"Exported {self.exporter.write(model_of(place), brief=not final)}")
             if final:
                 log.info(f"Exported {self.exporter.write(results.final(self.name))}")
             reward = self.reward if reward is None else reward
@@ -66,7 +66,7 @@ class Reporter(Callback):
         # First of all, since an export that cannot work should cost neither hours nor the earlier results.
         exporters = {name: Exporter(learner, unity=True) for name, learner in self.run.learners.items()}
         for exporter in exporters.values():
-            exporter.check()
+            exporter.check(brief=True)
         if self._resumed:
             self._results.carry_on()
         else:
@@ -142,7 +142,7 @@ class Reporter(Callback):
         track = self._follow(name)
         try:
             track.exporter = Exporter(track.learner, unity=True)
-            track.exporter.check()
+            track.exporter.check(brief=True)
         except ExportError as error:
             log.warning(f"{self._results.names[name]} will be trained, but cannot be exported: {error}")
         return track
