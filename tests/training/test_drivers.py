@@ -1,7 +1,9 @@
 """Who drives each behaviour of a run, and what the run reports about groups and statistics."""
 
 import json
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -134,6 +136,15 @@ def test_a_run_whose_learners_never_decide_ends(monkeypatch):
     monkeypatch.setattr(loop, "MOST_IDLE_CALLS", 50)
     with pytest.raises(WorldError, match="except those with a fixed policy"):
         trained(Absent, beside("heuristic"))
+
+
+def test_a_paused_game_is_waited_for_and_one_that_spins_is_not(monkeypatch):
+    monkeypatch.setattr(loop, "MOST_IDLE_CALLS", 2)
+    delays = [0.11] * 3 + [0] * 2
+    game = SimpleNamespace(behaviors={}, reset=dict, step=lambda _: time.sleep(delays.pop(0)) or {})
+    with pytest.raises(WorldError, match="No agent has asked"):
+        loop.Loop(game, build=None).run(until=1)
+    assert delays == []
 
 
 class Graduate(Guesser):

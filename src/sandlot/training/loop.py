@@ -15,6 +15,7 @@ from sandlot.training.settings import Plan
 from sandlot.training.trainee import Trainee
 
 MOST_IDLE_CALLS = 100_000
+WAITING_SECONDS = 0.1  # a call that takes longer and brings no news is a paused game's, and is not idle
 
 
 class Loop:
@@ -112,7 +113,8 @@ class Loop:
             now = perf_counter()
             self._simulating += simulated
             self._acting += now - began - simulated
-            self._idle = 0 if self.steps > before else self._idle + 1
+            waited = not self._news and simulated > WAITING_SECONDS
+            self._idle = 0 if self.steps > before or waited else self._idle + 1
             if self._idle == MOST_IDLE_CALLS:
                 others = (
                     ", except those with a fixed policy or a spent budget"
