@@ -253,6 +253,14 @@ def test_other_runs_start_from_its_weights_and_inference_changes_nothing(script,
     assert learn("--inference") == 1 and "untrained" in capsys.readouterr().err
 
 
+def test_a_run_that_replaces_its_donor_keeps_the_weights_of_late_behaviours(script):
+    script["cast"] |= {"Late": 5}
+    assert learn(steps=24) == 0
+    before = sandlot.load(RUN / "Late/Late-24")
+    assert learn("--force", "--initialize-from=ppo", "--seed=10000", steps=24) == 0
+    assert same_weights(sandlot.load(RUN / "Late/Late-24"), before)
+
+
 def test_a_behaviour_that_the_file_does_not_name_is_refused_and_leaves_the_run_id_free(script, capsys):
     Path("other.yaml").write_text("behaviors: {Balls: }")
     assert main(["other.yaml"]) == 1

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sandlot.core.environment import Actor, Environment
-from sandlot.core.errors import Key, SettingsError, suggest
+from sandlot.core.errors import CheckpointError, Key, SettingsError, suggest
 from sandlot.core.settings import within
 from sandlot.learning.algorithm import Algorithm
 from sandlot.learning.learner import Learner
@@ -124,9 +124,10 @@ class Roster:
         """Refuse a name that matches none of the world's behaviours, and never will."""
         if self._earlier and behaviors and not more_may_come:
             self._earlier.check_names(behaviors)
-        for name in () if self._saved else behaviors:  # now, since this run may be about to replace a donor
-            if name not in self.fixed and (donor := self._donor_of(name)):
-                with suppress(SettingsError):
+        # Now, also for behaviours that are yet to come, since this run may be about to replace a donor.
+        for donor in () if self._saved else self._donors.values():
+            for name in donor.checkpoint.learners.keys() - self.fixed.keys():
+                with suppress(CheckpointError):  # which is an error only for a policy that gets used
                     donor.learner_for(name, self.algorithm_for(name))
         for name in (name for name in self._mentioned if name not in behaviors):
             hint = suggest(str(name), behaviors)
