@@ -11,14 +11,20 @@ from sandlot.training.table import NONE, TERMINATED, Table
 
 
 class Experience(Table):
-    """Oldest first, so a row's id is `first` plus its place. It starts with room for a rollout, and grows."""
+    """Oldest first, so a row's id is `first` plus its place. It starts with room for a rollout, and grows.
 
-    def __init__(self, spec: BehaviorSpec, capacity: int = 1024, memory: int = 0) -> None:
+    Among many agents a rollout is doubled until it has `depth` decisions for each.
+    """
+
+    def __init__(self, spec: BehaviorSpec, capacity: int = 1024, memory: int = 0, depth: int = 0) -> None:
         super().__init__(spec, capacity, memory)
-        self._rollout_steps = capacity
+        self._rollout_steps, self._depth = capacity, depth
 
     def due(self) -> list[Batch]:
-        return self.take(self._rollout_steps)
+        size = self._rollout_steps
+        while size <= self.closed and size < self._depth * np.count_nonzero(self._open != NONE):
+            size *= 2  # so that few sizes get compiled
+        return self.take(size)
 
     def take(self, size: int) -> list[Batch]:
         """Remove closed decisions, oldest first, in as many batches of `size` as they fill."""

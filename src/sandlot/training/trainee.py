@@ -19,6 +19,8 @@ from sandlot.training.table import Table
 from sandlot.training.timetable import Timetable
 
 _REPLAY_SETTINGS = ("replay_size", "update_every", "minibatch_size", "discount")
+# A horizon asks for unbroken pieces. With only a few decisions of each agent, a memory fails to learn.
+LEAST_PIECE = 16
 
 
 class Trainee:
@@ -54,10 +56,11 @@ class Trainee:
         self.seconds = 0.0
         """Spent on updates in this process."""
         self.update_steps = algorithm.update_steps or 0
+        depth = min(getattr(algorithm, "horizon", None) or 0, LEAST_PIECE)
         self.experience: Table = (
             Replay(learner.spec, algorithm, seed)
             if isinstance(algorithm, OffPolicy)
-            else Experience(learner.spec, self.update_steps, learner.memory_size)
+            else Experience(learner.spec, self.update_steps, learner.memory_size, depth)
         )
         self.overlaps = isinstance(algorithm, OffPolicy) and algorithm.overlap
         self._ahead = Ahead(seed)
