@@ -139,6 +139,17 @@ class Crew:
         return callbacks
 
 
+def best_went_by(state: Mapping[str, Any]) -> Any:
+    """Return the `Monitor.key` that picked the best policy, from a crew's saved state."""
+    return state[f"{KeepBest.__name__} 1"]["monitor"]
+
+
+def stopped_early(state: Mapping[str, Any]) -> bool:
+    """Tell from a crew's saved state whether patience had run out."""
+    stoppers = (saved for key, saved in state.items() if key.startswith(EarlyStopping.__name__))
+    return any(isinstance(saved, dict) and saved.get("stopped") for saved in stoppers)
+
+
 _FROM_SETTINGS = {f"{kind.__name__} 1" for kind in (EarlyStopping, StopAtReturn, TimeLimit)}
 
 

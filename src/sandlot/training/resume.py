@@ -11,6 +11,7 @@ import numpy as np
 from sandlot.core.errors import CheckpointError, SettingsError, SpaceError, suggest
 from sandlot.core.stored import read_outline, read_state
 from sandlot.simulation.policies import check_policy
+from sandlot.training.crew import best_went_by, stopped_early
 from sandlot.training.disk import LEARNER, SETTINGS, TRAINING
 from sandlot.training.merging import merged
 from sandlot.training.notes import Notes
@@ -165,18 +166,14 @@ class Earlier:
         if loop.bookmark.changed and {*self.record.files.values()} - {*target.files.values()}:
             others.append("the world's source")
         self.changes = changes + others
-        same_metric = self.state["callbacks"]["KeepBest 1"]["monitor"] == monitor.key
+        same_metric = best_went_by(self.state["callbacks"]) == monitor.key
         self.scores_stand = same_metric and plan.world == before.world and not others
 
     def outcome(self, plan: Plan, loop: Loop, roster: Roster, target: Target) -> Run | None:
         """Return the run as it ended, if it has nothing more to do. So a job can be requeued safely."""
         assert self.state and self.checkpoint and self.record
         record, steps = self.record, self.checkpoint.steps
-        gave_up = any(
-            isinstance(each, dict) and each.get("stopped")
-            for key, each in self.state["callbacks"].items()
-            if key.startswith("EarlyStopping")
-        )
+        gave_up = stopped_early(self.state["callbacks"])
         if record.status in ("finished", "reached") and steps >= loop.budget(plan):
             remedy = "raise one of its budgets" if steps < plan.steps else "give a larger --steps"
             self._notes.warn(f"The run has spent its budget of {steps:,} steps. To go on, {remedy}.")

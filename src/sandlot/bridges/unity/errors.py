@@ -32,5 +32,6 @@ def require_unity() -> None:
         importlib.import_module("grpc")
     except ImportError as error:
         raise UnityError(
-            f"Unity's protocol and recordings need the unity extra ({error}): pip install 'sandlot[unity]'"
+            f"Unity's protocol and recordings need the unity extra ({error}). In the Sandlot folder, run: "
+            'pip install ".[unity]"'
         ) from None
