@@ -20,7 +20,7 @@ def rows(count):
 
 
 @pytest.mark.parametrize(
-    ("horizon", "agents", "size"), [(None, 8, 16), (4, 8, 32), (64, 7, 128), (64, 1, 16)]
+    ("horizon", "agents", "size"), [(0, 8, 16), (4, 8, 32), (64, 7, 128), (64, 1, 16)]
 )
 def test_a_rollout_grows_where_many_agents_share_it(horizon, agents, size):
     table = Trainee(Learner(PPO(rollout_steps=16, horizon=horizon), SPEC), 1000).experience

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from sandlot.core.settings import Count, Share
+from sandlot.core.settings import Count, Share, Whole
 from sandlot.core.specs import BehaviorSpec
 from sandlot.learning.advantages import generalized_advantages
 from sandlot.learning.batch import Batch, padded_size
@@ -120,8 +120,8 @@ class PPO(OnPolicy):
     """Whether the critic reads the actor's last hidden layer, and has none of its own."""
     gae_lambda: Share = 0.95
     """0 trusts the critic after one decision; 1 only at the end of the rollout. Always per decision."""
-    horizon: Count | None = None
-    """An agent's decisions are cut into pieces of this many, and the critic is trusted at each cut."""
+    horizon: Annotated[Whole, Field(ge=0)] = 0
+    """Above 0, an agent's decisions are cut into pieces of this many, and the critic is trusted at cuts."""
     clip_range: Positive = 0.2
     """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
     max_kl: Positive | None = 0.03
@@ -199,7 +199,7 @@ class PPO(OnPolicy):
         # A row of padding may hold an observation that bootstraps. Paying it its own value zeroes its error.
         reward = jnp.where(valid, reward, value[: len(valid)])
         trace: Any = self.gae_lambda
-        if self.horizon and self.horizon < len(valid):
+        if 0 < self.horizon < len(valid):
             # With a reward of 1 and no discount, an advantage counts the decisions that its agent has left.
             going = 1.0 - batch.terminated
             left = generalized_advantages(

@@ -56,7 +56,7 @@ class Trainee:
         self.seconds = 0.0
         """Spent on updates in this process."""
         self.update_steps = algorithm.update_steps or 0
-        depth = min(getattr(algorithm, "horizon", None) or 0, LEAST_PIECE)
+        depth = min(getattr(algorithm, "horizon", 0), LEAST_PIECE)
         self.experience: Table = (
             Replay(learner.spec, algorithm, seed)
             if isinstance(algorithm, OffPolicy)
