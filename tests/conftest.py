@@ -40,3 +40,10 @@ def unity_samples():
     if not folder.is_dir():
         pytest.skip("Unity's sample configs, demos and models are absent; UNITY_SAMPLES names their folder.")
     return folder
+
+
+@pytest.fixture
+def empty_updates(monkeypatch):
+    """Updates happen but do nothing, which saves compiling them where a test looks at no weights."""
+    monkeypatch.setattr("sandlot.Learner.learn", lambda *_, **values: {})
+    monkeypatch.setattr("sandlot.Learner.prepare_update", lambda *_: lambda: None)

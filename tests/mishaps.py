@@ -1,12 +1,10 @@
 """A short run that resumes exactly, and the means to break it and to inspect what is left."""
 
-import functools
 import json
 import os
 import runpy
 import subprocess
 import sys
-from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -14,7 +12,6 @@ from gym_envs import SMALL
 
 import sandlot
 from sandlot.training.targets import find_target
-from sandlot.training.yaml_reader import read_yaml
 
 TESTS = Path(__file__).parent
 _killing = runpy.run_path(str(TESTS.parent / "benchmarks" / "jobs" / "killing.py"))
@@ -33,8 +30,8 @@ SHORT = {
 
 @pytest.fixture(scope="module", autouse=True)
 def short_cuts():
-    """Translate the world and parse each settings text once. That is most of the work of so short a run."""
-    found, parse = {}, functools.cache(lambda text: read_yaml(text, "settings.yaml"))
+    """Translate the world once. That is much of the work of so short a run."""
+    found = {}
 
     def find(target, *arguments):
         if target != "roller":
@@ -43,7 +40,6 @@ def short_cuts():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sandlot.training.train.find_target", find)
-        patch.setattr("sandlot.training.settings_file.read_yaml", lambda text, *_: deepcopy(parse(text)))
         yield
 
 

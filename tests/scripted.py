@@ -1,5 +1,7 @@
 """A world that does to its agents what a script says. It is compiled once for all scripts."""
 
+from collections import UserDict
+
 import numpy as np
 
 from sandlot import Actions, Agent, Agents, Arena, parameter
@@ -27,7 +29,8 @@ TICKS, SLOTS, TEAMS = 16, 3, (0, 1, 1)
     SWAP,
 ) = range(19)
 # What the next Stage copies in `initialize`. One compiled world then serves every script.
-NEXT = {}
+# A change to a plain dict would count as a changed constant, and have the world translated anew.
+NEXT = UserDict()
 
 
 class Always:

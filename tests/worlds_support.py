@@ -1,6 +1,6 @@
 """Shared by the tests of worlds."""
 
-import itertools
+import hashlib
 import sys
 import textwrap
 from importlib.util import module_from_spec, spec_from_file_location
@@ -14,12 +14,11 @@ from sandlot.simulation.world import World
 
 both_modes = pytest.mark.parametrize("compiled", [False, True], ids=["python", "compiled"])
 FIELDS = Endings.__dataclass_fields__.keys() - {"obs"}
-_numbers = itertools.count()
 
 
 def import_source(folder, source):
-    """Write a module to a new file, and import it."""
-    path = folder / f"written_world_{next(_numbers)}.py"
+    """Write a module and import it anew. The source gives its name, so a repeat is not compiled again."""
+    path = folder / f"written_world_{hashlib.sha256(source.encode()).hexdigest()[:12]}.py"
     path.write_text(textwrap.dedent(source))
     spec = spec_from_file_location(path.stem, path)
     module = sys.modules[path.stem] = module_from_spec(spec)
@@ -47,9 +46,12 @@ def rows(reports):
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
-def play(world, compiled, steps=20, copies=1, seed=0, **parameters):
-    """Run a world under random actions. Return (behaviour, endings, decisions) for each step."""
-    environment = World(world, compiled, parameters).open(copies, seed)
+def play(world, compiled, steps=20, copies=1, seed=0, heuristics=False, **parameters):
+    """Run a world under random actions. Return (behaviour, endings, decisions) for each step.
+
+    With `heuristics`, a world in which agents are spawned shares its compiled code with an `Academy`.
+    """
+    environment = World(world, compiled, parameters, heuristics).open(copies, seed)
     assert compiled is None or environment.compiled == compiled
     rng, log, news = np.random.default_rng(0), [], environment.reset()
     for _ in range(steps):

@@ -280,6 +280,7 @@ class Picky(Lives):
         return obs, *rest, self.infos(obs)
 
 
+@pytest.mark.usefixtures("empty_updates")
 def test_a_mask_in_the_info_is_obeyed_in_training_and_evaluation_unless_that_is_turned_off(tmp_path):
     Picky.illegal = 0
     run = train(Picky, out=tmp_path / "run")

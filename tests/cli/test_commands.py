@@ -96,6 +96,7 @@ def test_a_plain_class_is_trained_evaluated_and_loaded(command, here, monkeypatc
     assert not {"roller", "numba"} & modules_after("sandlot.load('Roller-1').predict([0, 0])")
 
 
+@pytest.mark.usefixtures("empty_updates")
 def test_options_win_over_assignments_and_those_over_the_file(command):
     Path("s.yaml").write_text("target: roller\nsteps: 9M\nseed: 1\ncompiled: no\ncopies: 4\nalgorithm: PPO\n")
     assert command("train --config s.yaml --set seed=5 --set steps=5M --steps 3e2 --out a")[0] == 0
@@ -104,6 +105,7 @@ def test_options_win_over_assignments_and_those_over_the_file(command):
     assert sandlot.load("b").algorithm.optimizer.lr == 0.0003
 
 
+@pytest.mark.usefixtures("empty_updates")
 def test_eval_tells_own_rewards_from_the_groups_and_gives_the_statistics(command):
     pay = "self.add_reward(1); self.group.add_reward(2); self.arena.record('x', 5)"
     write_roller(PAY, f"{pay}; return self.end_episode()")
@@ -117,6 +119,7 @@ def test_eval_tells_own_rewards_from_the_groups_and_gives_the_statistics(command
     assert "1 is an agent's own and 2 its group's" in command("eval runs/Team-1 --episodes 2")[1]
 
 
+@pytest.mark.usefixtures("empty_updates")
 def test_json_is_alone_on_standard_output_whatever_the_world_prints(command):
     write_roller(PAY, "print('hook'); os.write(1, b'native')")
     Path("roller.py").write_text("import os\nprint('import')\n" + Path("roller.py").read_text())
@@ -126,6 +129,7 @@ def test_json_is_alone_on_standard_output_whatever_the_world_prints(command):
         assert all(word in err for word in ("import", "hook", "native"))
 
 
+@pytest.mark.usefixtures("empty_updates")
 def test_progress_off_a_terminal_is_plain_lines(command):
     _, out, err = command(f"{QUICK} --steps 600 --out [bold]run".replace("--steps 300 ", ""))
     assert "600/600 steps  return" in err and "steps/s  0:00 left\n" in err

@@ -126,14 +126,13 @@ def test_attention_ignores_order_and_padding_and_survives_an_empty_list(entities
 
     @jax.jit
     def results(inputs):
-        short = inputs(obs | {"others": lists[:, :2]})
-        return inputs(obs), short, jax.grad(lambda inputs: inputs(obs).sum())(inputs).networks
+        short, once = (inputs(obs | {"others": lists[:, :length]}) for length in (2, 1))
+        return inputs(obs), short, once[2], jax.grad(lambda inputs: inputs(obs).sum())(inputs).networks
 
-    features, short, gradient = jax.device_get(results(inputs))
+    features, short, once, gradient = jax.device_get(results(inputs))
     np.testing.assert_allclose(features[0], features[1], atol=1e-5)
     np.testing.assert_allclose(features[0], short[0], atol=1e-5)
     # Twice the same entity has the means of one, and twice its sum.
-    once = np.asarray(inputs(obs | {"others": lists[:, :1]}))[2]
     np.testing.assert_allclose(features[2], np.concatenate([once[:-32], 2 * once[-32:]]), atol=1e-4)
     assert np.abs(features[0] - features[2]).max() > 0.1
     assert not features[3, 1:].any()

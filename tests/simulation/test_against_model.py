@@ -1,5 +1,6 @@
 """Random lifecycles, in both modes, against a plain model of the rules in docs/worlds.md."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -203,6 +204,12 @@ plans = st.fixed_dictionaries(
 LAST = {(s.TICKS, 0): [s.STOP_ALL]}  # closes every open decision
 
 
+@functools.cache
+def theatre(compiled):
+    """Opens whatever was last staged. With its heuristics, it shares its compiled code with an `Academy`."""
+    return World(s.Stage, compiled, {"wage": WAGE}, heuristics=True)
+
+
 @settings(max_examples=100)
 @given(scripts(32), plans)
 def test_training_stores_the_models_transitions(script, plan):
@@ -210,8 +217,10 @@ def test_training_stores_the_models_transitions(script, plan):
     for tick in range(1, s.TICKS + 1):
         model.tick(at(tick, script | LAST))
 
+    s.stage(script=script | LAST, **plan)
     for compiled in (False, True):
-        env = World(s.stage(script=script | LAST, **plan), compiled, {"wage": WAGE}).open(1, 0)
+        env = theatre(compiled).open(1, 0)
+        assert env.compiled == compiled
         store, news = Store(), env.reset()
         while env.arenas[0].clock <= s.TICKS:
             news = env.step({name: store.act(step) for name, step in news.items()})

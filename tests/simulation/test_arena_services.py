@@ -1,15 +1,19 @@
 """An arena's clock, groups, statistics and parameters, and the timing of hooks."""
 
+import functools
 import math
 import time
 
 import pytest
-from worlds_support import both_modes, decisions, endings, play
+import worlds_support
+from worlds_support import both_modes, decisions, endings
 
 from sandlot import Academy, Agent, Agents, Arena, parameter
 from sandlot.core.errors import NonFiniteError, SettingsError, WorldError
 from sandlot.core.statistics import Summary
 from sandlot.simulation.world import World
+
+play = functools.partial(worlds_support.play, heuristics=True)  # compiled once, with the academies
 
 
 class Clerk(Agent):

@@ -85,7 +85,7 @@ def test_a_world_and_its_heuristic_compile_and_agree_with_python(name):
 def test_a_heuristic_beats_random_play_by_three_standard_errors(name):
     copies = 4 if world(name).agents_per_copy > 4 else 48
     scripted, random = (
-        first_returns(Table(world(name), copies), by) for by in (Table.scripted, Table.random)
+        first_returns(Table(world(name, True), copies), by) for by in (Table.scripted, Table.random)
     )
     error = math.sqrt(scripted.var() / len(scripted) + random.var() / len(random))
     assert scripted.mean() - random.mean() > 3 * error

@@ -1,7 +1,7 @@
 """Compiled code is reused, and never once it is stale."""
 
+import importlib
 import json
-import os
 import subprocess
 import sys
 
@@ -10,6 +10,7 @@ from worlds_support import decisions, import_source, play
 
 from sandlot import Academy
 from sandlot.core.errors import CompileError
+from sandlot.simulation.compiler import cache, compilation
 
 WORLD = """
 import helpers
@@ -34,30 +35,57 @@ academy = Academy(Counter, compiled=True)
 academy.step()
 print(json.dumps([academy.agents[0].total, "sandlot.simulation.compiler.compilation" in sys.modules]))
 """
+EDITS = [("1000", "2000"), ("BONUS = 100", "BONUS = 200"), ("+ 10\n", "+ 20\n"), ("[1, 2]", "[3, 2]")]
 
 
-def test_every_kind_of_edit_takes_effect_in_the_next_process(tmp_path):
-    files = {"world.py": WORLD, "helpers.py": HELPERS}
+class Missed(Exception):
+    """The cache had nothing for the world."""
 
-    def run(name="world.py", old="", new=""):
-        files[name] = files[name].replace(old, new)
-        for each, text in files.items():
-            (tmp_path / each).write_text(text)
-        environment = os.environ | {"SANDLOT_CACHE": str(tmp_path / "cache")}
-        command = [sys.executable, "-B", "-c", RUN]
-        return json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))
 
-    assert run() == [1111.5, True]
-    assert run() == [1111.5, False]
+def miss(program, key):
+    raise Missed
+
+
+def test_every_kind_of_edit_takes_effect_in_the_next_process(tmp_path, monkeypatch):
+    def write(*edits):
+        for name, text in {"world.py": WORLD, "helpers.py": HELPERS}.items():
+            for old, new in edits:
+                text = text.replace(old, new)
+            (tmp_path / name).write_text(text)
+
+    def in_a_new_process():
+        return json.loads(subprocess.check_output([sys.executable, "-B", "-c", RUN], cwd=tmp_path))
+
+    def in_this_process(compile_program=miss):
+        """With only the disk to go by, as a new one has."""
+        with monkeypatch.context() as patch:
+            patch.setattr(cache, "_loaded", {})
+            patch.setattr(compilation, "compile_program", compile_program)
+            patch.setattr(sys, "dont_write_bytecode", True)
+            patch.syspath_prepend(tmp_path)
+            try:
+                academy = Academy(importlib.import_module("world").Counter, compiled=True)
+                academy.step()
+                return academy.agents[0].total
+            finally:
+                del sys.modules["world"], sys.modules["helpers"]
+
+    monkeypatch.setenv("SANDLOT_CACHE", str(tmp_path / "cache"))
+    write()
+    assert in_this_process(compilation.compile_program) == 1111.5
+    assert in_a_new_process() == [1111.5, False]
     (entry,) = (tmp_path / "cache" / "worlds").iterdir()
-    assert run("world.py", "1000", "2000") == [2111.5, True]
-    assert run("world.py", "BONUS = 100", "BONUS = 200") == [2211.5, True]
-    assert run("helpers.py", "+ 10", "+ 20") == [2221.5, True]
-    assert run("helpers.py", "[1, 2]", "[3, 2]") == [2223.5, True]
+    for edit in EDITS:
+        write(edit)
+        with pytest.raises(Missed):
+            in_this_process()
+    write(*EDITS)
+    assert in_this_process(compilation.compile_program) == 2223.5
 
-    files = {"world.py": WORLD, "helpers.py": HELPERS}
+    write()
+    assert in_this_process() == 1111.5
     entry.write_bytes(entry.read_bytes()[:-100])
-    assert run() == [1111.5, True]
+    assert in_a_new_process() == [1111.5, True]
 
 
 PAYER = """

@@ -4,6 +4,7 @@ import logging
 import math
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pymunk
@@ -162,6 +163,18 @@ class World(Agent):
 """
 
 
+def only_actions(copies, command):
+    for arena in copies.arenas:
+        for agent in arena._everyone:
+            agent.on_action_received(agent._life.action)
+
+
+@pytest.fixture
+def short_tick(monkeypatch):
+    """Hand the compiler that one hook. It would compile all the rest of the tick before it gave up."""
+    monkeypatch.setattr("sandlot.simulation.compiler.program.tick", SimpleNamespace(run=only_actions))
+
+
 @pytest.mark.parametrize(
     ("statement", "line", "reason"),
     [
@@ -181,7 +194,9 @@ class World(Agent):
         ("self.count = depth(2)", 9, "depth ends up calling itself"),
     ],
 )
-def test_what_would_mean_something_else_runs_as_python(tmp_path, caplog, statement, line, reason):
+def test_what_would_mean_something_else_runs_as_python(tmp_path, caplog, request, statement, line, reason):
+    if "0.5" not in statement:
+        request.getfixturevalue("short_tick")
     module = import_source(tmp_path, SOURCE.format(statement))
     log = play(module.World, None, steps=3)
     (record,) = caplog.records
@@ -195,7 +210,7 @@ def test_what_would_mean_something_else_runs_as_python(tmp_path, caplog, stateme
 @pytest.mark.parametrize(
     "statement", ["self.cells[0] = 0.5", "self.cells.fill(0.5)", "self.cells = np.array([1.5, 2.0])"]
 )
-def test_a_fraction_is_never_cut_to_fit_an_integer_array(tmp_path, statement):
+def test_a_fraction_is_never_cut_to_fit_an_integer_array(tmp_path, short_tick, statement):
     with pytest.raises(WorldError, match="An integer array cannot hold"):
         play(import_source(tmp_path, SOURCE.format(statement)).World, None)
 

@@ -1,8 +1,10 @@
 """The tick's rules, each as Python and compiled."""
 
+import functools
 import math
 
 import pytest
+import worlds_support
 from scripted import (
     ACT,
     DECIDE,
@@ -18,10 +20,12 @@ from scripted import (
     WIN,
     stage,
 )
-from worlds_support import both_modes, decisions, endings, play
+from worlds_support import both_modes, decisions, endings
 
 from sandlot import Academy, Agent, Agents, Arena
 from sandlot.core.errors import WorldError
+
+play = functools.partial(worlds_support.play, heuristics=True)  # compiled once, with the academies
 
 
 def of_slot(reports, slot, *names):

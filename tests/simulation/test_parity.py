@@ -285,7 +285,7 @@ def test_modes_agree_on_births_deaths_references_and_masks():
     assert any(not row["truncated"] for row in endings(log, "Sheep"))
     assert any(row["slot"] % 8 >= 4 for row in decisions(log, "Sheep"))
     assert decisions(log, "Wolf")[0]["mask"] == [True, True, True, False, True]
-    assert_same_play(log, play(Meadow, True, steps=80, copies=3, birth_rate=0.1))
+    assert_same_play(log, play(Meadow, True, steps=80, copies=3, heuristics=True, birth_rate=0.1))
 
 
 class Gambler(Probe):

@@ -1,11 +1,10 @@
 """Sensors beside the vector: their order, stacking, entity lists, and users' own."""
 
 import dataclasses
-import math
 
 import numpy as np
 import pytest
-from worlds_support import assert_same_play, both_modes, decisions, endings, play
+from worlds_support import both_modes, decisions, endings, play
 
 from sandlot import Academy, Agent, Agents, Arena, EntitySensor, Sensor, parameter
 from sandlot.core.errors import WorldError
@@ -110,61 +109,6 @@ def test_the_sensors_of_parts_are_updated_and_reset(probed):
 
 def test_an_entity_list_is_padded_and_cleared(probed):
     assert [row["crowd"] for row in probed[0][:2]] == [[[1, 1], [2, 1], [0, 0]], [[1, 1], [0, 0], [0, 0]]]
-
-
-class Animal(Agent):
-    continuous_actions = 2
-    arena: "Meadow"
-    pos: np.ndarray = np.zeros(2)
-
-    def on_episode_begin(self):
-        self.pos = self.rng.uniform(-1.0, 1.0, 2)
-
-    def on_action_received(self, action):
-        self.pos = np.clip(self.pos + 0.05 * action.continuous, -1.0, 1.0)
-
-
-class Sheep(Animal):
-    def collect_observations(self, sensor):
-        for wolf in self.arena.wolves:
-            sensor.add(wolf.pos - self.pos)
-
-
-class Wolf(Animal):
-    prey = EntitySensor(size=2, capacity=30)
-
-    def collect_observations(self, sensor):
-        for sheep in self.arena.sheep:
-            self.prey.add(sheep.pos - self.pos)
-
-
-class Meadow(Arena):
-    max_step = 500
-    birth_rate: float = parameter(0.01)
-    sheep = Agents(Sheep, 10, capacity=30)
-    wolves = Agents(Wolf, 2, team=1)
-
-    def on_tick(self):
-        for sheep in self.sheep:
-            sheep.add_reward(0.01)
-            for wolf in self.wolves:
-                if sheep.enabled and math.dist(wolf.pos, sheep.pos) < 0.1:
-                    wolf.add_reward(1.0)
-                    sheep.despawn()
-            if sheep.enabled and not self.sheep.full and self.rng.random() < self.birth_rate:
-                self.sheep.spawn().pos = sheep.pos
-        if len(self.sheep) == 0:
-            self.end_episode()
-
-
-def test_wolves_see_each_sheep_as_the_flock_changes_in_both_modes():
-    log = play(Meadow, False, steps=60, birth_rate=0.03)
-    assert_same_play(log, play(Meadow, True, steps=60, birth_rate=0.03))
-    flocks = [len(asked) for name, _, asked in log if name == "Sheep"]
-    seen = [np.any(asked[0]["prey"], axis=1).sum() for name, _, asked in log if name == "Wolf"]
-    assert seen == flocks
-    assert max(flocks) > 10 and endings(log, "Sheep")
-    assert "obs" not in decisions(log, "Wolf")[0]
 
 
 class Careless(Agent):

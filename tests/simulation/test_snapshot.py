@@ -139,7 +139,8 @@ def stage(commands=range(scripted.SWAP), seed=0):
     rng = np.random.default_rng(seed)
     places = [(tick + 1, slot) for tick in range(scripted.TICKS) for slot in range(scripted.SLOTS)]
     script = {place: rng.choice(commands, 2) for place in places if rng.random() < 0.4}
-    return World(scripted.stage(script=script, periods=(1, 2, 3), limit=6), True, {"wage": 0.125})
+    world = scripted.stage(script=script, periods=(1, 2, 3), limit=6)
+    return World(world, True, {"wage": 0.125}, heuristics=True)
 
 
 def through_a_file(snapshot):

@@ -89,13 +89,13 @@ def test_any_actor_can_play_a_behaviour():
         train_pair({"Left": AlwaysFirst(), "Right": AlwaysFirst()})
 
 
-def test_agents_that_begin_together_are_counted_together():
+def test_agents_that_begin_together_are_counted_together(empty_updates):
     run = train(Uneven, steps=128, compiled=False)
     assert sorted(sandlot.evaluate(run, episodes=2).returns) == [1, 1, 10, 10]
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_a_behaviours_settings_lie_over_the_given_algorithm(named):
+def test_a_behaviours_settings_lie_over_the_given_algorithm(empty_updates, named):
     given = PPO(**SMALL, discount=0.5)
     changes = {"Left": {"gae_lambda": 0.8, "optimizer": {"eps": 0.1}}}
     run = train(Left, {"Left": given} if named else given, steps=128, compiled=False, behaviors=changes)
@@ -103,7 +103,7 @@ def test_a_behaviours_settings_lie_over_the_given_algorithm(named):
     assert (used.discount, used.gae_lambda, used.optimizer.lr, used.optimizer.eps) == (0.5, 0.8, 0.02, 0.1)
 
 
-def test_a_behaviour_that_decides_rarely_gets_rollouts_that_it_can_fill():
+def test_a_behaviour_that_decides_rarely_gets_rollouts_that_it_can_fill(empty_updates):
     class Town(Arena):
         left = Agents(Left, 1)
         right = Agents(Right, 1, decision_period=20, max_step=40)

@@ -240,7 +240,9 @@ def test_a_run_plays_its_scripted_behaviour_by_script_and_never_with_the_policy_
     assert "Boss" in with_a_boss(1, {"Teller": PPO(**SMALL), "Boss": PPO(**SMALL)}, "run").learners
 
 
-def test_a_game_that_has_gained_a_behaviour_carries_on_and_trains_that_one_from_the_start(caplog):
+def test_a_game_that_has_gained_a_behaviour_carries_on_and_trains_that_one_from_the_start(
+    empty_updates, caplog
+):
     class Wide(Teller):
         discrete_branches = (3,)
 
@@ -278,7 +280,7 @@ def test_the_trainers_mapping_can_give_an_inference_behaviour_its_policy():
 @pytest.mark.parametrize(
     ("clock", "by", "target"), [(1, "decision", 21), (1, "time", 17.58), (2, "time", 13.62882)]
 )
-def test_a_world_is_discounted_by_decisions_by_ticks_or_by_its_clock(clock, by, target):
+def test_a_world_is_discounted_by_decisions_by_ticks_or_by_its_clock(empty_updates, clock, by, target):
     class Slow(Agent):
         discrete_branches = (2,)
         decision_period = 3

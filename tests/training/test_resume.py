@@ -19,6 +19,7 @@ from sandlot import PPO, Agents, Arena, Callback, EarlyStopping, Learner
 from sandlot.cli.main import main
 from sandlot.core.errors import CheckpointError, SettingsError
 from sandlot.core.stored import read_state
+from sandlot.simulation.world import World
 from sandlot.training import epochs
 from sandlot.training.run import Checkpoint
 from sandlot.training.settings_file import gather
@@ -90,10 +91,14 @@ class Hiccup(Callback):
             self.run.stop()
 
 
-@pytest.fixture(scope="module")
-def foraged(tmp_path_factory):
+@pytest.fixture
+def foraged(tmp_path, monkeypatch):
+    # Nothing calls the heuristics, but other tests have compiled the world with them.
+    build = World.__init__
+    monkeypatch.setattr(World, "__init__", lambda *arguments: build(*arguments[:-1], heuristics=True))
     options = {"steps": 1500, "epoch_steps": 300, "copies": 1, "evaluate": False}
-    run = train("foragers", out=tmp_path_factory.mktemp("whole"), **options)
+    run = train("foragers", out=tmp_path / "whole", **options)
+    assert run.compiled
     return options, outcome(run.path)
 
 
@@ -254,7 +259,7 @@ def test_patience_and_a_callbacks_own_state_carry_on(caplog):
     assert "The run had the callback StopAfter, and goes on without it." in caplog.text
 
 
-def test_the_same_call_resumes_and_open_settings_keep_what_was_chosen():
+def test_the_same_call_resumes_and_open_settings_keep_what_was_chosen(empty_updates):
     first = train(Sign, PPO(hidden=[8]), out="run", steps=300)
     again = resume("run", Sign, PPO(hidden=[8]), steps=8000, time_limit=0.001)
     assert (

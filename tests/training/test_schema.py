@@ -74,7 +74,7 @@ def test_an_algorithm_as_it_is_saved_passes(validator, optimizer):
     assert list(validator.iter_errors({"algorithm": describe(sandlot.PPO(optimizer=optimizer))})) == []
 
 
-def test_the_settings_that_a_run_saves_pass(validator, tmp_path):
+def test_the_settings_that_a_run_saves_pass(validator, tmp_path, empty_updates):
     algorithm = sandlot.PPO(hidden=(8,), rollout_steps=32, minibatch_size=32, passes=1)
     sandlot.train(
         "gym:CartPole-v1",

@@ -256,7 +256,7 @@ def test_the_player_goes_on_with_whoever_is_born_in_its_slot_and_draws_ticks_bet
     assert [frame[0, 0, 0] for frame, _ in frames("pond.gif")] == [1, 2, 3, 4]
 
 
-def test_a_gymnasium_run_is_watched_through_its_own_render():
+def test_a_gymnasium_run_is_watched_through_its_own_render(empty_updates):
     run = sandlot.train("gym:CartPole-v1", steps=100, seed=0, out="run", copies=2)
     showing = sandlot.watch(run.path, out="pole.gif", episodes=1, size=150)
     assert showing.returns == {"agent": [showing.ticks]}
