@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import linecache
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from worlds_support import decisions, import_source, play
 
 from sandlot import Academy
 from sandlot.core.errors import CompileError
+from sandlot.worlds.roller import Roller
 from sandlot.simulation.compiler import cache, compilation
 
 WORLD = """
@@ -126,3 +128,9 @@ def test_a_file_edited_after_its_import_is_not_compiled_in_place_of_what_was_imp
     with pytest.raises(CompileError, match="the file has changed since on_action_received was imported"):
         play(module.Payer, True)
     assert decisions(play(module.Payer, None, steps=2))[1]["reward"] == 1
+
+
+def test_a_world_still_compiles_after_the_linecache_is_cleared():
+    Academy(Roller, compiled=False).step()
+    linecache.clearcache()
+    assert Academy(Roller, compiled=True).compiled

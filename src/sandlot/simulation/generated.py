@@ -13,7 +13,7 @@ def static_method(parameters: str, statements: Iterable[str], **names: Any) -> A
     lines = [f"def generated({parameters}):\n", *(f"    {each}\n" for each in ("pass", *statements))]
     filename = f"<sandlot generated {next(_serials)}>"
     linecache.cache[filename] = (0, None, lines, filename)
-    names |= {"_as_python": True, "__name__": __name__}
+    names |= {"_as_python": True, "__name__": __name__, "#lines": lines}  # anybody may clear the linecache
     exec(compile("".join(lines), filename, "exec"), names)
     return staticmethod(names["generated"])
 

@@ -40,14 +40,15 @@ def definition(function: FunctionType) -> ast.FunctionDef:
     code = function.__code__
     where = code.co_filename, code.co_firstlineno
     linecache.checkcache(code.co_filename)
-    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    names = function.__globals__
+    source = "".join(names.get("#lines") or linecache.getlines(code.co_filename, names))
     if not source:
         raise Refusal(f"the source of {code.co_name} is not in a file", *where)
     changed = Refusal(f"the file has changed since {code.co_name} was imported", *where)
     try:
         found = _definitions(source).get((code.co_name, code.co_firstlineno))
         # Other loaders (a notebook's, pytest's) compile in their own way, so there is nothing to compare.
-        plain = isinstance(function.__globals__.get("__loader__"), SourceFileLoader)
+        plain = isinstance(names.get("__loader__"), SourceFileLoader)
         if plain and not is_ours(function.__module__) and code not in _code_objects(source):
             raise changed
     except SyntaxError:
