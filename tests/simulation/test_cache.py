@@ -11,8 +11,8 @@ from worlds_support import decisions, import_source, play
 
 from sandlot import Academy
 from sandlot.core.errors import CompileError
-from sandlot.worlds.roller import Roller
 from sandlot.simulation.compiler import cache, compilation
+from sandlot.worlds.roller import Roller
 
 WORLD = """
 import helpers

@@ -19,9 +19,7 @@ def rows(count):
     return np.arange(count), obs, None, zeros, zeros, zeros + 1, whole, whole, whole - 1
 
 
-@pytest.mark.parametrize(
-    ("horizon", "agents", "size"), [(0, 8, 16), (4, 8, 32), (64, 7, 128), (64, 1, 16)]
-)
+@pytest.mark.parametrize(("horizon", "agents", "size"), [(0, 8, 16), (4, 8, 32), (64, 7, 128), (64, 1, 16)])
 def test_a_rollout_grows_where_many_agents_share_it(horizon, agents, size):
     table = Trainee(Learner(PPO(rollout_steps=16, horizon=horizon), SPEC), 1000).experience
     nobody = Endings(*rows(0), np.zeros(0, bool), np.zeros(0, bool), np.zeros(0))
