@@ -73,7 +73,8 @@ class UnitySpeed:
         for agents, target in ((12, 10), (256, 20)):
             peer = Peer("mlagents-learn", _job("mlagents-learn", "speed"), PEER_THREADS, target)
             ours = _job("sandlot-learn", "speed").given(stretch=STRETCH)
-            race = Race(self.title, ours, [peer], {"agents": agents, "cycles": cycles}, {"cycles": 2})
+            bare = Peer("gRPC alone", ours.given(trainer="gRPC alone"), [Threads("defaults")])
+            race = Race(self.title, ours, [peer, bare], {"agents": agents, "cycles": cycles}, {"cycles": 2})
             parts.append(f"With {agents} agents:\n\n{race(options)}")
         return "\n\n".join(parts)
 

@@ -42,6 +42,7 @@ def main() -> None:
     for option in ("--agents", "--episode", "--steps", "--mlagents-port"):
         parser.add_argument(option, type=int, required=True)
     parser.add_argument("--times", type=Path, required=True)
+    parser.add_argument("--quit", action="store_true", help="after --steps, and not when told to")
     given, _ = parser.parse_known_args()
     if hasattr(os, "sched_setaffinity"):  # a trainer that is pinned keeps its core to itself
         os.sched_setaffinity(0, range(os.cpu_count()))
@@ -59,6 +60,8 @@ def main() -> None:
             times.append(time.perf_counter())
             if len(times) == given.steps:
                 given.times.write_text(json.dumps(times))
+                if given.quit:
+                    return
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import socket
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -127,6 +128,25 @@ def _total(values) -> float:
     return float(np.abs(np.asarray(values, np.float64)).sum())
 
 
+def _only_answer(build: Path, port: int) -> None:
+    """Give every call the same empty answer, at once. No trainer that uses grpcio can be faster."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import grpc
+
+    from sandlot.bridges.unity.messages import CARRY_ON, METHOD, PROTOCOL_VERSION, Message
+
+    welcome = {"protocol_version": PROTOCOL_VERSION}
+    answer = Message(header={"status": CARRY_ON}, input={"welcome": welcome}).SerializeToString()
+    service, method = METHOD[1:].split("/")
+    handlers = {method: grpc.unary_unary_rpc_method_handler(lambda *_: answer)}
+    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(service, handlers)])
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    server.start()
+    subprocess.run([build, f"--mlagents-port={port}", "--quit"], check=True)
+    server.stop(0)
+
+
 def _train(trainer: str, player: list, folder: Path, steps: int, seed: int, threads: int) -> None:
     """Run a trainer in this process, with a script that stands in for a build."""
     config, build = folder / "config.yaml", folder / "player.x86_64"
@@ -148,6 +168,8 @@ def _train(trainer: str, player: list, folder: Path, steps: int, seed: int, thre
         "--no-graphics",
         *(f"--{key}={value}" for key, value in options.items()),
     ]
+    if trainer == "gRPC alone":
+        return _only_answer(build, port)
     if trainer == "mlagents-learn":
         from mlagents.torch_utils import torch
         from mlagents.trainers.learn import main
