@@ -1,5 +1,6 @@
 """The libraries that are measured, and the virtual environment that each peer gets to itself."""
 
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ class Library:
     """Those whose versions are reported. The first names the virtual environment."""
     requirements: tuple[str, ...] = ()
     """What pip installs there. With none, the library is in the environment that runs the benchmarks."""
+    programs: tuple[str, ...] = ()
+    """For a peer that needs another Python: what micromamba takes from conda-forge first."""
 
     @property
     def folder(self) -> Path:
@@ -35,12 +38,27 @@ class Library:
 
     def install(self) -> str | None:
         """Install a peer unless that has been done. If it cannot be, return the reason."""
-        receipt, wanted = self.folder / "installed.txt", " ".join(self.requirements)
-        if receipt.exists() and receipt.read_text() == wanted:
+        receipt, wanted = self.folder / "installed.txt", " ".join((*self.programs, *self.requirements))
+        if not wanted or (receipt.exists() and receipt.read_text() == wanted):
             return None
+        create = [sys.executable, "-m", "venv", str(self.folder)]
+        if self.programs:
+            if not shutil.which("micromamba"):
+                return "It needs another Python, which takes micromamba, and that is not on the PATH."
+            create = [
+                "micromamba",
+                "create",
+                "-y",
+                "-p",
+                str(self.folder),
+                "-c",
+                "conda-forge",
+                *self.programs,
+            ]
         progress(f"Installing {wanted} into {self.folder}")
+        shutil.rmtree(self.folder, ignore_errors=True)
         for command in (
-            [sys.executable, "-m", "venv", "--clear", str(self.folder)],
+            create,
             [self.python, "-m", "pip", "install", "--disable-pip-version-check", *self.requirements],
         ):
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")

@@ -1,9 +1,7 @@
 """`sandlot-learn` beside the real `mlagents-learn`, with one configuration and one player. No Unity runs."""
 
 import math
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, replace
@@ -17,33 +15,7 @@ from process import Job, JobError
 from race import Peer, Race
 from threads import TORCH_THREADS, Threads
 
-
-@dataclass(frozen=True)
-class CondaLibrary(Library):
-    """A peer that needs another Python, which micromamba takes from conda-forge."""
-
-    programs: tuple[str, ...] = ()
-
-    def install(self) -> str | None:
-        receipt, wanted = self.folder / "installed.txt", " ".join((*self.programs, *self.requirements))
-        if receipt.exists() and receipt.read_text() == wanted:
-            return None
-        if not shutil.which("micromamba"):
-            return "It needs Python 3.10, which takes micromamba, and that is not on the PATH."
-        progress(f"Installing {wanted} into {self.folder}")
-        shutil.rmtree(self.folder, ignore_errors=True)
-        for command in (
-            ["micromamba", "create", "-y", "-p", str(self.folder), "-c", "conda-forge", *self.programs],
-            [self.python, "-m", "pip", "install", "--disable-pip-version-check", *self.requirements],
-        ):
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if done.returncode:
-                return (done.stderr.strip() or f"exit status {done.returncode}").splitlines()[-1]
-        receipt.write_text(wanted)
-        return None
-
-
-MLAGENTS = CondaLibrary(
+MLAGENTS = Library(
     ("mlagents", "torch", "grpcio"),
     ("mlagents==1.1.0",),
     ("python=3.10.12", "pip", "pytorch-cpu=2.1.2", "numpy=1.23.5", "setuptools<80"),
