@@ -45,16 +45,8 @@ class Library:
         if self.programs:
             if not shutil.which("micromamba"):
                 return "It needs another Python, which takes micromamba, and that is not on the PATH."
-            create = [
-                "micromamba",
-                "create",
-                "-y",
-                "-p",
-                str(self.folder),
-                "-c",
-                "conda-forge",
-                *self.programs,
-            ]
+            create = ["micromamba", "create", "-y", "-p", str(self.folder), "-c", "conda-forge"]
+            create += self.programs
         progress(f"Installing {wanted} into {self.folder}")
         shutil.rmtree(self.folder, ignore_errors=True)
         for command in (

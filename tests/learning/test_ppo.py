@@ -36,6 +36,9 @@ def test_the_loss_clips_only_gains_leaves_out_padding_and_pulls_back_past_the_kl
     assert float(parts["policy_loss"]) == pytest.approx(policy_loss, abs=1e-4)
     assert float(total) == pytest.approx(policy_loss + 0.5 * 2 - 0.1 * entropy, abs=1e-4)
 
+    wider = jax.jit(algorithm.model_copy(update={"clip_per_part": True}).loss)(learner.model, batch, targets)
+    assert float(wider[1]["policy_loss"]) == pytest.approx(-(1.3713 - 1.5 + 0.5 - 0.6794) / 4, abs=1e-4)
+
     kl = (0.5 - np.log(1.5) - 0.5 - np.log(0.5)) / 2
     total, _ = jax.jit(algorithm.model_copy(update={"max_kl": 0.1}).loss)(learner.model, batch, targets)
     assert float(total) == pytest.approx(kl + 0.5 * 2, abs=1e-4)

@@ -124,6 +124,8 @@ class PPO(OnPolicy):
     """Above 0, an agent's decisions are cut into pieces of this many, and the critic is trusted at cuts."""
     clip_range: Positive = 0.2
     """How far a probability ratio may move from 1 and still be rewarded for it (epsilon)."""
+    clip_per_part: bool = False
+    """Whether `clip_range` is meant for each continuous action and each branch, and not for all together."""
     max_kl: Positive | None = 0.03
     """A minibatch on which the policy has moved further than this pulls it back instead. None allows any."""
     value_weight: Weight = 0.5
@@ -221,7 +223,10 @@ class PPO(OnPolicy):
         )
         log_ratio = jnp.minimum(log_ratio, 20)  # so that the ratio stays finite
         ratio = jnp.exp(log_ratio)
-        clipped = jnp.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
+        limits = jnp.maximum(1 - self.clip_range, 0), 1 + self.clip_range
+        # The log-ratios of n independent parts add up to about the root of n times that of one.
+        parts = batch.continuous.shape[1] + batch.discrete.shape[1] if self.clip_per_part else 1
+        clipped = jnp.clip(ratio, *(limit ** math.sqrt(parts) if parts > 1 else limit for limit in limits))
         rows = {
             "policy_loss": -jnp.minimum(ratio * targets.advantage, clipped * targets.advantage),
             "value_loss": jnp.square(model.score(features) - targets.score),

@@ -98,6 +98,7 @@ def _ppo(keys: OnPolicyKeys, horizon: int) -> dict[str, Any]:
         "entropy_weight": keys.beta,
         "entropy_schedule": _schedule(keys.beta_schedule, 1e-5),
         "clip_range": keys.epsilon,
+        "clip_per_part": True,
         "clip_schedule": _schedule(keys.epsilon_schedule, 0.1),
         "shared_critic": keys.shared_critic,
         "initial_std": 1 / ACTION_SCALE,
