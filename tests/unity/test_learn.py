@@ -29,6 +29,7 @@ TRAINER = """
 default_settings:
   hyperparameters: {batch_size: 16, buffer_size: 32, num_epoch: 1}
   network_settings: {hidden_units: 8, num_layers: 1}
+  time_horizon: 8  # so that four agents fill the buffer exactly
   summary_freq: 40
   checkpoint_interval: 60
   keep_checkpoints: 2
@@ -117,7 +118,7 @@ def test_each_behaviour_has_its_own_budget_summaries_and_models(script, capsys):
     assert "Mean Reward: 5.000. Std of Reward: 0.000. Training." in out
     assert "[INFO] Ball. Step: 60. Time Elapsed: " in out
     assert (
-        out.count("line 9: behaviors.Ball.self_play: Unsupported") == 2
+        out.count("line 10: behaviors.Ball.self_play: Unsupported") == 2
         and "self_play" in out.splitlines()[-2]
     )
     assert sorted(os.listdir()) == ["results", "t.yaml"] and os.listdir("results") == ["ppo"]
