@@ -192,7 +192,7 @@ def test_earlier_results_are_safe_without_force_and_lose_only_a_trainers_files_w
         (
             ["--run-id=new"],
             "  init_path: results/ppo/Old/Old-9.pt",
-            "line 9: default_settings.init_path: Sand",
+            "line 10: default_settings.init_path: Sand",
         ),
     ]:
         assert learn(*flags, more=more) == 1
