@@ -9,8 +9,8 @@ from probes import decisions, endings, step
 
 from sandlot import SAC, Actions, BehaviorSpec, Frozen, Learner, Task, Transitions
 from sandlot.core.errors import SettingsError
+from sandlot.core.players import MEMORY
 from sandlot.core.spaces import Box
-from sandlot.learning.batch import MEMORY
 from sandlot.learning.layer_norm import normalized_relu
 from sandlot.learning.model import named_arrays
 from sandlot.learning.sac import VALUE_SCALE, most_entropy

@@ -11,7 +11,7 @@ from probes import SPEC, decisions, endings, step
 import sandlot
 from sandlot import PPO, Academy, Batch, Learner, Memory
 from sandlot.core.errors import SettingsError, SpaceError
-from sandlot.learning.batch import MEMORY
+from sandlot.core.players import MEMORY
 from sandlot.training.trainee import Trainee
 from sandlot.worlds.hallway import Hallway
 

@@ -7,10 +7,11 @@ from probes import SPEC, decisions, endings, step
 
 from sandlot.core.environment import Actions
 from sandlot.core.errors import SettingsError, WorldError
+from sandlot.core.players import MEMORY
 from sandlot.core.spaces import Box
 from sandlot.core.specs import BehaviorSpec
 from sandlot.core.stored import read_state, write_state
-from sandlot.learning.batch import MEMORY, row_bytes
+from sandlot.learning.batch import row_bytes
 from sandlot.learning.dqn import DQN
 from sandlot.training import room
 from sandlot.training.replay import Replay

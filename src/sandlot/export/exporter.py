@@ -85,7 +85,9 @@ class Exporter:
     def _reference(self, learner: Learner) -> Learner:
         """Return a copy that training cannot change, on the CPU: a GPU rounds too coarsely for the check."""
         ours = self._learner
-        if learner.spec != ours.spec or mismatch(learner.get_weights(), ours.get_weights()):
+        if learner is not ours and (
+            learner.spec != ours.spec or mismatch(learner.get_weights(), ours.get_weights())
+        ):
             raise ExportError("This Exporter was made for other spaces or another network. Make a new one.")
         if learner.device.platform == "cpu":
             return learner.fork([0])

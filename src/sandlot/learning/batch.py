@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from sandlot.core.errors import SpaceError
-from sandlot.core.players import MEMORY as MEMORY
+from sandlot.core.players import MEMORY
 from sandlot.core.spaces import Choices, Leaf
 from sandlot.core.specs import BehaviorSpec
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sandlot.learning.batch import MEMORY
+from sandlot.core.players import MEMORY
 from sandlot.learning.networks import Dense, Observations, tanh
 
 

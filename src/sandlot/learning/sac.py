@@ -14,10 +14,10 @@ from jax.lax import stop_gradient
 from pydantic import Field
 
 from sandlot.core.errors import SettingsError
+from sandlot.core.players import MEMORY
 from sandlot.core.settings import Count, Number
 from sandlot.core.spaces import Box, leaves
 from sandlot.core.specs import BehaviorSpec
-from sandlot.learning.batch import MEMORY
 from sandlot.learning.distributions import ActionDistribution, SquashedDistribution
 from sandlot.learning.inputs import Inputs
 from sandlot.learning.layer_norm import normalized_relu
